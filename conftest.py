@@ -1,0 +1,23 @@
+"""Set-up for the tests and the doctests. `KERAS_BACKEND` selects the backend."""
+
+import os
+
+os.environ.setdefault("KERAS_BACKEND", "jax")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_tfdata_patch
+
+
+def pytest_report_header():
+    return f"keras {keras.__version__} on {keras.config.backend()}"
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(keras=keras, np=np, tf=tf)
+    doctest_namespace["keras_tfdata_patch"] = keras_tfdata_patch

@@ -1,0 +1,2 @@
+def check_positional(layer, args):
+    pass

@@ -1,0 +1,219 @@
+"""Replaces attributes of other packages, all or none, and puts them back."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import pkgutil
+import threading
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+Function = Callable[..., Any]
+Replacer = Callable[[Any], Any]
+
+_ABSENT: Any = object()
+
+
+class MissingTargetError(Exception):
+    """Something that a patch relies on is absent, or has another form."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Patch:
+    """One attribute to replace, and why.
+
+    Attributes:
+        owner: `"module"` or `"module:Class"`, or several of them.
+        attribute: The name to replace on each owner.
+        replace: Makes the new value from the old one.
+        reason: What goes wrong without this patch.
+        while_tracing: Keep it in place only while some thread is in a
+            TensorFlow trace or scope, so that it costs nothing otherwise.
+        in_place: Replace the function's code, not its name. This reaches
+            callers that imported the function by value.
+        adds: The attribute is new, and `replace` is given `None`.
+        needed: False where this backend or Keras release can do without it.
+    """
+
+    owner: str | tuple[str, ...]
+    attribute: str
+    replace: Replacer
+    reason: str
+    while_tracing: bool = False
+    in_place: bool = False
+    adds: bool = False
+    needed: bool = True
+
+    @property
+    def owners(self) -> tuple[str, ...]:
+        return (self.owner,) if isinstance(self.owner, str) else self.owner
+
+    @property
+    def name(self) -> str:
+        """The target without its module, such as `Layer.__call__`."""
+        owner = self.owners[0].replace(":", ".").rpartition(".")[2]
+        return f"{owner}.{self.attribute}"
+
+
+def around(wrapper: Function) -> Replacer:
+    """Makes a `Patch.replace` from `wrapper(original, *args, **kwargs)`."""
+    # The first two are `original` and `self`, which are never given by name.
+    named = [
+        parameter.name
+        for parameter in list(inspect.signature(wrapper).parameters.values())[2:]
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+    ]
+
+    def replace(original: Function) -> Function:
+        for name in set(named) - set(inspect.signature(original).parameters):
+            raise MissingTargetError(f"it has no parameter `{name}`")
+
+        @functools.wraps(original)
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        return replacement
+
+    replace.__module__ = wrapper.__module__
+    return replace
+
+
+def resolve(target: str) -> Any:
+    """Imports `"module"` or `"module:name.attribute"`."""
+    try:
+        return pkgutil.resolve_name(target if ":" in target else f"{target}:")
+    except (ImportError, AttributeError) as error:
+        raise MissingTargetError(f"`{target}` is missing ({error})") from error
+
+
+class _AttributeSwap:
+    """A patch of one attribute of one object."""
+
+    def __init__(self, patch: Patch, owner: Any) -> None:
+        self._patch, self._owner = patch, owner
+        self._old = self._new = _ABSENT
+        self._prepare()
+
+    def _current(self) -> Any:
+        if self._patch.attribute == "__class__":
+            return type(self._owner)
+        return inspect.getattr_static(self._owner, self._patch.attribute, _ABSENT)
+
+    def _prepare(self) -> None:
+        current = self._current()
+        if current is _ABSENT and not self._patch.adds:
+            raise MissingTargetError("it is missing")
+        if self._new is _ABSENT or current is not self._old:
+            self._new = self._patch.replace(None if current is _ABSENT else current)
+            self._old = current
+
+    def apply(self) -> None:
+        self._prepare()  # Someone else may have patched it since the last time.
+        name = self._patch.attribute
+        self._was_own = name == "__class__" or name in vars(self._owner)
+        setattr(self._owner, name, self._new)
+
+    def undo(self) -> None:
+        if self._current() is not self._new:
+            return  # Someone has wrapped ours; removing it would remove theirs.
+        if self._was_own:
+            setattr(self._owner, self._patch.attribute, self._old)
+        else:
+            delattr(self._owner, self._patch.attribute)
+
+
+def _trampoline(*args: Any, _replacement: Function, **kwargs: Any) -> Any:
+    return _replacement(*args, **kwargs)
+
+
+class _CodeSwap:
+    """A patch of one function object, under all of its names."""
+
+    def __init__(self, patch: Patch, owner: Any) -> None:
+        function = getattr(owner, patch.attribute, None)
+        if not inspect.isfunction(function):
+            raise MissingTargetError("it is missing, or not a plain function")
+        if function.__closure__ or function.__kwdefaults__:
+            raise MissingTargetError("it has a closure or keyword-only defaults")
+        self._function = function
+        self._original = types.FunctionType(
+            function.__code__, function.__globals__, argdefs=function.__defaults__
+        )
+        self._new = patch.replace(self._original)
+
+    def apply(self) -> None:
+        # In this order, a call from another thread works at every step.
+        self._function.__kwdefaults__ = {"_replacement": self._new}
+        self._function.__code__ = _trampoline.__code__
+        self._function.__wrapped__ = self._original  # type: ignore[attr-defined]
+
+    def undo(self) -> None:
+        vars(self._function).pop("__wrapped__", None)
+        self._function.__code__ = self._original.__code__
+        self._function.__kwdefaults__ = None
+
+
+_Swap = _AttributeSwap | _CodeSwap
+
+
+def _prepare(patch: Patch) -> Iterator[_Swap]:
+    for name in patch.owners:
+        owner = resolve(name)
+        try:
+            yield (_CodeSwap if patch.in_place else _AttributeSwap)(patch, owner)
+        except MissingTargetError as error:
+            raise MissingTargetError(
+                f"`{name}.{patch.attribute}` cannot be patched: {error}"
+            ) from None
+
+
+def _apply(swaps: Iterable[_Swap]) -> contextlib.ExitStack:
+    """Applies all swaps or none. Closing the result undoes them."""
+    with contextlib.ExitStack() as applied:
+        for swap in swaps:
+            swap.apply()
+            applied.callback(swap.undo)
+        return applied.pop_all()
+
+
+class Installation:
+    """The patches that are in force."""
+
+    def __init__(self) -> None:
+        self.patches: tuple[Patch, ...] = ()
+        self._lock = threading.RLock()
+        self._temporary: list[_Swap] = []
+        self._applied = contextlib.ExitStack()
+        self._tracers = 0
+
+    def install(self, table: Iterable[Patch]) -> None:
+        """Installs `table` once. On any error, nothing has been changed."""
+        with self._lock:
+            if self.patches:
+                return
+            patches = tuple(patch for patch in table if patch.needed)
+            swaps = [(patch, swap) for patch in patches for swap in _prepare(patch)]
+            temporary = [swap for patch, swap in swaps if patch.while_tracing]
+            _apply(temporary).close()  # Fail now, not in the first trace.
+            _apply(swap for patch, swap in swaps if not patch.while_tracing)
+            self.patches, self._temporary = patches, temporary
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """Keeps the `while_tracing` patches in place. Threads may overlap."""
+        with self._lock:
+            if not self._tracers:
+                self._applied = _apply(self._temporary)
+            self._tracers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._tracers -= 1
+                if not self._tracers:
+                    self._applied.close()
+
+
+installation = Installation()

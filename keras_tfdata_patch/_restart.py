@@ -1,0 +1,24 @@
+"""Installs the patch again when `keras.config.set_backend()` reloads Keras."""
+
+import importlib
+import sys
+import warnings
+
+from keras_tfdata_patch._patching import Function, around
+
+_PACKAGE = __name__.partition(".")[0]
+
+
+@around
+def patch_new_keras(original: Function, backend: str) -> None:
+    # `set_backend` forgets every module whose name starts with "keras", ours
+    # too. This copy of the package goes on serving the old Keras objects.
+    old = sys.modules.get(_PACKAGE)
+    original(backend)
+    try:
+        new = importlib.import_module(_PACKAGE)
+    except ImportError as error:
+        warnings.warn(str(error), stacklevel=4)
+        return
+    if old is not None:
+        vars(old).update({name: getattr(new, name) for name in new.__all__})

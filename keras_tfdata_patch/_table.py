@@ -1,0 +1,320 @@
+"""Every patch that this package makes, and why."""
+
+from keras_tfdata_patch import (
+    _compat,
+    _dispatch,
+    _iteration,
+    _layers,
+    _mirrors,
+    _restart,
+    _scope,
+    _seeds,
+    _tensors,
+    _tracing,
+    _transformations,
+    _variables,
+)
+from keras_tfdata_patch._patching import Patch
+
+_FOREIGN = not _compat.ON_TENSORFLOW
+_ON_JAX = _compat.NATIVE == "jax"
+
+_DATA = "tensorflow.python.data"
+_DATASET = f"{_DATA}.ops.dataset_ops:DatasetV2"
+_DATA_LAYER = "keras.src.layers.preprocessing.data_layer:DataLayer"
+_LAYER = "keras.src.layers.layer:Layer"
+_GENERATOR = "keras.src.random.seed_generator:SeedGenerator"
+_TRAINER = "keras.src.models.model:Trainer"
+_VARIABLE = "keras.src.backend:Variable"
+
+_TRACING = (
+    Patch(
+        "tensorflow.python.framework.func_graph",
+        "func_graph_from_py_func",
+        _tracing.route_while_tracing,
+        reason="Keras has no way to learn that a TensorFlow trace has begun.",
+    ),
+    Patch(
+        f"{_DATA}.ops.structured_function:StructuredFunctionWrapper",
+        "__init__",
+        _tracing.trace_pipeline_function,
+        reason="A pipeline function runs on the CPU, and once per element.",
+    ),
+    Patch(
+        "tensorflow.python.autograph.core.config",
+        "CONVERSION_RULES",
+        _tracing.skip_this_package,
+        reason="AutoGraph leaves Keras alone, but would rewrite this package.",
+    ),
+    Patch(
+        "keras.src.utils.backend_utils",
+        "set_backend",
+        _restart.patch_new_keras,
+        reason="It imports a new Keras, which has none of these patches.",
+        in_place=True,
+    ),
+)
+
+_OPS = (
+    Patch(
+        tuple(_compat.TENSORFLOW_TWINS),
+        "__class__",
+        _dispatch.routed_module_class,
+        reason="Each op looks its implementation up in the backend's modules.",
+        while_tracing=True,
+    ),
+    Patch(
+        (
+            "keras.src.ops.operation:ElementwiseUnaryOperation",
+            "keras.src.ops.operation:ElementwiseBinaryOperation",
+        ),
+        "__getattribute__",
+        _dispatch.route_call_fn,
+        reason="Elementwise op classes take their native function at import.",
+        while_tracing=True,
+        needed=_compat.HAS_CALL_FN,
+    ),
+    *(
+        Patch(
+            owner,
+            name,
+            _dispatch.transform_at_each_call,
+            reason="It would bind a function to the native backend for good.",
+            in_place=True,
+            needed=_FOREIGN and exists,
+        )
+        for owner, name, exists in (
+            ("keras.src.ops.core", "custom_gradient", True),
+            ("keras.src.ops.core", "grad", _compat.HAS_GRAD),
+        )
+    ),
+    Patch(
+        "keras.src.backend.config",
+        "backend",
+        _dispatch.answer_tensorflow,
+        reason="Code that asks for the backend's name must take TensorFlow's path.",
+        while_tracing=True,
+        in_place=True,
+        needed=_FOREIGN,
+    ),
+    Patch(
+        *_compat.X64_TARGET,
+        _compat.answer_explicit_x64(_scope.routing),
+        reason="Ops would truncate 64-bit elements to 32 bits.",
+        while_tracing=True,
+        in_place=_compat.HAS_X64_MODE,
+        needed=_FOREIGN,
+    ),
+    Patch(
+        "keras.src.backend",
+        "device_scope",
+        _dispatch.also_place_graph_ops,
+        reason="`keras.device` would place only native ops.",
+        while_tracing=True,
+        needed=_FOREIGN,
+    ),
+    Patch(
+        "keras.src.distribution.distribution_lib",
+        "distribute_tensor",
+        _dispatch.skip_graph_tensors,
+        reason="A native device layout cannot apply to a graph tensor.",
+        while_tracing=True,
+        needed=_FOREIGN,
+    ),
+)
+
+_CONSTANTS = (
+    Patch(
+        "tensorflow.python.framework.tensor_conversion_registry",
+        "convert",
+        _tensors.accept_native_operands,
+        reason="TensorFlow would freeze a variable, and fail on some native tensors.",
+        while_tracing=True,
+        needed=_FOREIGN,
+    ),
+    Patch(
+        "tensorflow:Tensor",
+        "__getitem__",
+        _tensors.index_graph_tensor,
+        reason="A graph tensor refuses native indices and index arrays.",
+        while_tracing=True,
+    ),
+    Patch(
+        "jax._src.array:ArrayImpl",
+        "__getitem__",
+        _tensors.index_native_tensor,
+        reason="A JAX array refuses a graph tensor as its index.",
+        while_tracing=True,
+        needed=_ON_JAX,
+    ),
+)
+
+_LAYERS = (
+    Patch(
+        _LAYER,
+        "__call__",
+        _layers.route_call,
+        reason="A layer runs on the side that its inputs belong to.",
+    ),
+    Patch(
+        _LAYER,
+        "_maybe_build",
+        _layers.build_natively,
+        reason="A layer that is built in a trace must still train natively.",
+        while_tracing=True,
+    ),
+    Patch(
+        _DATA_LAYER,
+        "__call__",
+        _layers.call_data_layer,
+        reason="It casts ids, labels and masks, and switches a shared instance.",
+        while_tracing=True,
+    ),
+    Patch(
+        "keras.src.utils.backend_utils:DynamicBackend",
+        "_backend",
+        _dispatch.dynamic_backend_name,
+        reason="Built-in layers switch it for every thread, and may leave it so.",
+        while_tracing=True,
+        adds=True,
+        needed=_FOREIGN,
+    ),
+)
+
+_WEIGHTS = (
+    Patch(
+        (_VARIABLE, _GENERATOR),
+        "__init__",
+        _variables.create_natively,
+        reason="State that is created in a trace must outlive the graph.",
+        while_tracing=True,
+    ),
+    Patch(
+        _VARIABLE,
+        "value",
+        _variables.read_mirror,
+        reason="A graph would keep the value that the variable had when traced.",
+        while_tracing=True,
+        needed=_FOREIGN,
+    ),
+    *(
+        Patch(
+            _VARIABLE,
+            name,
+            _variables.read_natively,
+            reason="Asking for a variable's number must still give a number.",
+            while_tracing=True,
+            needed=_FOREIGN,
+        )
+        for name in ("__array__", "__float__", "__int__")
+    ),
+    Patch(
+        _VARIABLE,
+        "__array_priority__",
+        _variables.outrank_numpy,
+        reason="`array * variable` would freeze the variable.",
+        while_tracing=True,
+        adds=True,
+        needed=_FOREIGN,
+    ),
+    Patch(
+        _VARIABLE,
+        "assign",
+        _variables.guard_assign,
+        reason="Pipelines must see new values, and must not write graph tensors.",
+        needed=_FOREIGN,
+    ),
+    Patch(
+        _DATA_LAYER,
+        "convert_weight",
+        _variables.follow_adapted_state,
+        reason="`Normalization` keeps its statistics in tensors, not variables.",
+        while_tracing=True,
+    ),
+    Patch(
+        _TRAINER,
+        "_purge_model_variables",
+        _mirrors.note_taken_values,
+        reason="JAX's `fit` empties the variables that a trace may need to read.",
+        needed=_ON_JAX,
+    ),
+    Patch(
+        "keras.src.trainers.epoch_iterator:EpochIterator",
+        "__iter__",
+        _iteration.before_epoch,
+        reason="Optimizers bypass `assign`, and one iterator may serve many epochs.",
+    ),
+    *(
+        Patch(
+            _DATASET,
+            name,
+            _iteration.before_iteration,
+            reason="Reading a dataset must start from current weights and new keys.",
+        )
+        for name in ("_apply_debug_options", "get_single_element")
+    ),
+    Patch(
+        f"{_DATA}.ops.iterator_ops:OwnedIterator",
+        "_serialize_to_tensors",
+        _iteration.save_iterator,
+        reason="TensorFlow refuses to checkpoint a function that reads a variable.",
+    ),
+    Patch(
+        _DATASET,
+        "snapshot",
+        _iteration.warn_of_snapshot,
+        reason="A snapshot would serve old weights in silence.",
+    ),
+)
+
+_RANDOMNESS = (
+    Patch(
+        _GENERATOR,
+        "next",
+        _seeds.next_seed,
+        reason="Its one counter is frozen in a graph, or raced for by threads.",
+        while_tracing=True,
+    ),
+    Patch(
+        "keras.src.backend.tensorflow.random",
+        "draw_seed",
+        _seeds.draw_seed,
+        reason="It refuses a tensor as the seed, and would narrow our keys.",
+        while_tracing=True,
+    ),
+    *(
+        Patch(
+            _DATASET,
+            name,
+            replace,
+            reason="A function that draws needs a key for each element.",
+        )
+        for name, replace in (
+            ("map", _transformations.key_elements),
+            ("flat_map", _transformations.key_elements),
+            ("interleave", _transformations.key_elements),
+            ("reduce", _transformations.key_elements),
+            ("filter", _transformations.key_predicate),
+            ("take_while", _transformations.key_predicate),
+            ("group_by_window", _transformations.key_windows),
+        )
+    ),
+    Patch(
+        (
+            f"{_DATA}.ops.scan_op:_ScanDataset",
+            f"{_DATA}.ops.readers:ParallelInterleaveDataset",
+            f"{_DATA}.experimental.ops.batching:_MapAndBatchDataset",
+        ),
+        "__init__",
+        _transformations.key_elements_on_init,
+        reason="A function that draws needs a key for each element.",
+    ),
+    Patch(
+        f"{_DATA}.experimental.ops.data_service_ops",
+        "_register_dataset",
+        _iteration.send_to_workers,
+        reason="Workers would repeat each other's draws, and keep old weights.",
+    ),
+)
+
+PATCHES = (*_TRACING, *_OPS, *_CONSTANTS, *_LAYERS, *_WEIGHTS, *_RANDOMNESS)
