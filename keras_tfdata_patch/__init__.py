@@ -14,11 +14,17 @@ from keras_tfdata_patch import _install
 __version__ = "0.1.0"
 
 with _install.explaining_failure():
+    from keras_tfdata_patch._data_layer import DataLayer
+    from keras_tfdata_patch._inference import compute_output_spec
+    from keras_tfdata_patch._jit import jit_compile
     from keras_tfdata_patch._scope import native_scope, tensorflow_scope
 
     _install.install()
 
 __all__ = [
+    "DataLayer",
+    "compute_output_spec",
+    "jit_compile",
     "native_scope",
     "tensorflow_scope",
 ]

@@ -1,2 +1,139 @@
-def check_positional(layer, args):
-    pass
+"""Lets a layer take Python values by position, and beside tensors in a nest."""
+
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_tfdata_patch import _compat, _values
+from keras_tfdata_patch._patching import Function
+
+_BY_KEYWORD_ONLY = ("training", "mask")
+
+
+def accept_python_values(original: Function) -> Function:
+    """Keras's test of an argument. It sets `allow_none` only to refuse one."""
+
+    @functools.wraps(original)
+    def is_acceptable(x: Any, allow_none: bool = False) -> Any:
+        return original(x, allow_none) or (allow_none and _is_data(x))
+
+    return is_acceptable
+
+
+def _is_data(value: Any) -> bool:
+    return (
+        _values.is_python_value(value)
+        or _values.is_shape(value)
+        or isinstance(value, np.ndarray | np.generic)
+    )
+
+
+def check_positional(layer: Any, args: tuple[Any, ...]) -> None:
+    """Still refuses the positional values that are most likely mistakes."""
+    if getattr(layer, "_allow_non_tensor_positional_args", True):
+        return
+    for position, value in enumerate(args):
+        if isinstance(value, (*_values.NUMBERS, str)):
+            if _may_mean_training(layer, position, value):
+                _refuse(value, "It could be meant as `training`.")
+    if len(args) == 1 and _is_raw_data(args[0]):
+        if _compat.get_global_attribute("current_call_ctx") is None:
+            _refuse(args[0], "Convert it with `keras.ops.convert_to_tensor`.")
+
+
+def _may_mean_training(layer: Any, position: int, value: Any) -> bool:
+    parameters = [
+        parameter
+        for parameter in layer._call_signature.parameters.values()
+        if parameter.kind not in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+    ]
+    if not parameters:
+        return False
+    parameter = parameters[min(position, len(parameters) - 1)]
+    is_variadic = parameter.kind is parameter.VAR_POSITIONAL
+    if parameter.name in _BY_KEYWORD_ONLY:
+        return True
+    if not isinstance(value, bool):
+        return False
+    if position >= len(parameters) and not is_variadic:
+        return True
+    if parameter.default is parameter.empty and not is_variadic:
+        return False
+    expects_bool = is_variadic or isinstance(parameter.default, bool | None)
+    return bool(layer._call_has_training_arg) or not expects_bool
+
+
+def _is_raw_data(value: Any) -> bool:
+    """Whether `value` is a number or a string, or nested lists of them."""
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_is_raw_data, value))
+    return isinstance(value, (*_values.NUMBERS, str))
+
+
+def _refuse(value: Any, advice: str) -> None:
+    raise ValueError(
+        "Only input tensors may be passed as positional arguments, with Python "
+        "values beside them. The following argument value should be passed as a "
+        f"keyword argument: {value} (of type {type(value)}). {advice}"
+    )
+
+
+def set_values_aside(original: Function) -> Function:
+    """`CallSpec.__init__`, which must take shapes and masks from tensors only."""
+
+    @functools.wraps(original)
+    def initialize(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if self.nested_tensor_argument_names:
+            for name in list(self.nested_tensor_argument_names):
+                _keep_tensors(self, name)
+
+    return initialize
+
+
+def _keep_tensors(call_spec: Any, name: str) -> None:
+    argument = call_spec.tensor_arguments_dict[name]
+    if isinstance(argument, list | tuple):
+        if all(_compat.native_is_tensor(item) for item in argument):
+            return  # The usual case, as in `Add()([x, y])`.
+    leaves = [leaf for leaf in keras.tree.flatten(argument) if leaf is not None]
+    if not any(_is_data(leaf) for leaf in leaves):
+        return
+    if all(_is_data(leaf) for leaf in leaves):
+        del call_spec.tensor_arguments_dict[name]
+        call_spec.tensor_arguments_names.remove(name)
+        call_spec.nested_tensor_argument_names.remove(name)
+        call_spec.eager = all(
+            _compat.native_is_tensor(value)
+            for value in call_spec.tensor_arguments_dict.values()
+        )
+    else:
+        call_spec.tensor_arguments_dict[name] = keras.tree.map_structure(
+            lambda leaf: leaf if hasattr(leaf, "shape") else None, argument
+        )
+
+
+def mask_tensors_only(original: Function) -> Function:
+    """`Layer._set_mask_metadata`, which cannot attach a mask to a number."""
+
+    @functools.wraps(original)
+    def set_masks(self: Any, inputs: Any, outputs: Any, previous_mask: Any) -> Any:
+        if isinstance(outputs, list | tuple | dict):
+            leaves = keras.tree.flatten(outputs)
+            if any(_values.is_python_value(leaf) for leaf in leaves):
+                return _set_masks(leaves, self.compute_mask(inputs, previous_mask))
+        return original(self, inputs, outputs, previous_mask)
+
+    return set_masks
+
+
+def _set_masks(outputs: list[Any], masks: Any) -> None:
+    masks = keras.tree.flatten(masks)
+    if len(masks) < len(outputs):  # The masks do not count the Python values.
+        outputs = [output for output in outputs if _values.is_tensor(output)]
+    for output, mask in zip(outputs, masks, strict=False):
+        if mask is not None and _values.is_tensor(output):
+            if _compat.get_keras_mask(output) is None:
+                _compat.set_keras_mask(output, mask)

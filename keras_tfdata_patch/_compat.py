@@ -59,8 +59,18 @@ _native_core = f"keras.src.backend.{NATIVE}.{_OPS}core"
 native_is_tensor = resolve(f"{_native_core}:is_tensor")
 native_to_numpy = resolve(f"{_native_core}:convert_to_numpy")
 native_output_spec = _backend.compute_output_spec
+tensorflow_output_spec = _tensorflow.compute_output_spec
 
-Functional = resolve("keras.src.models.functional:Functional")
+#: Whether `torch.compile` is tracing this thread.
+is_compiling = resolve("torch.compiler:is_compiling") if NATIVE == "torch" else bool
+#: Whether a value is JAX's symbol for an unknown dimension.
+is_symbolic_dimension = (
+    resolve("jax.export:is_symbolic_dim") if NATIVE == "jax" else lambda value: False
+)
+SHAPE_TYPES = (resolve("tensorflow:TensorShape"),) + (
+    (resolve("torch:Size"),) if NATIVE == "torch" else ()
+)
+
 KerasDataLayer = resolve("keras.src.layers.preprocessing.data_layer:DataLayer")
 ImageLayer = resolve(
     "keras.src.layers.preprocessing.image_preprocessing."

@@ -35,7 +35,7 @@ def routed_module_class(module_class: type) -> type:
 
     class RoutedModule(module_class):
         def __getattribute__(self, name: str) -> Any:
-            if name.startswith("_") or not _scope.routing():
+            if name.startswith("__") or not _scope.routing():
                 return super().__getattribute__(name)
             twin = vars(_compat.TENSORFLOW_TWINS[self.__name__]).get(name)
             if name in _FLAGS:
@@ -152,10 +152,8 @@ def _run_on_tensorflow(twin: Function, args: Any, kwargs: dict[str, Any]) -> Any
     with _scope.pipeline_device():
         if not _compat.ON_TENSORFLOW:
             args, kwargs = _convert_arguments((args, kwargs))
-        if any(map(_tensors.is_symbolic, _tensors.leaves((args, kwargs)))):
-            twin = _gaps.closed(twin)
         with _scope.changed(mode=Mode.TENSORFLOW):
-            return twin(*args, **kwargs)
+            return _gaps.closed(twin)(*args, **kwargs)
 
 
 def _convert_arguments(arguments: Any) -> Any:

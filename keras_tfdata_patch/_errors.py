@@ -6,7 +6,7 @@ _GRAPH_TENSOR = r"(SymbolicTensor|symbolic `?tf\.Tensor|EagerTensor)"
 
 _ADVICE = (
     (
-        r"'(?:Symbolic|Eager|Ragged|Sparse)Tensor' object has no attribute '(\w+)'",
+        r"(?:Symbolic|Eager|Ragged|Sparse)Tensor'? object has no attribute '(\w+)'",
         "A graph tensor has no `.{0}`. Write the `keras.ops` function instead, as "
         "in `keras.ops.reshape(x, shape)` for `x.reshape(shape)`, "
         '`keras.ops.cast(x, "float32")` for `x.astype()` or `x.float()`, and '

@@ -1,7 +1,8 @@
 """Gives a traced function the values that change from one execution to the next."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +13,7 @@ from keras_tfdata_patch._scope import Trace, state
 #: The name scope of the stateful ops that we add to a graph.
 OUR_OPS = "keras_tfdata_patch"
 
+_KEY_SPEC = tf.TensorSpec((), tf.int64)
 # Large and odd, so that multiplying by either permutes the 64-bit integers.
 _KEY_FACTOR = 0x5851F42D4C957F2D
 _INDEX_FACTOR = 0x2545F4914F6CDD1D
@@ -33,6 +35,16 @@ def current_trace() -> Trace | None:
     return trace if trace.graph is _enclosing_graphs()[0] else None
 
 
+@contextlib.contextmanager
+def _at_top_of(trace: Trace) -> Iterator[None]:
+    with trace.graph.as_default(), tf.control_dependencies(None), tf.device(None):
+        yield
+
+
+def _placeholder(spec: Any) -> Any:
+    return tf.raw_ops.Placeholder(dtype=spec.dtype, shape=spec.shape, name="hidden")
+
+
 def hidden_argument(
     trace: Trace, name: Hashable, spec: Any, evaluate: Callable[[], Any]
 ) -> Any:
@@ -42,8 +54,8 @@ def hidden_argument(
     """
     captures = trace.graph.function_captures
     if name not in captures.by_ref_internal:
-        with trace.graph.as_default(), tf.control_dependencies(None), tf.device(None):
-            placeholder = tf.raw_ops.Placeholder(dtype=spec.dtype, shape=spec.shape)
+        with _at_top_of(trace):
+            placeholder = _placeholder(spec)
         captures.add_or_replace(name, evaluate, placeholder, spec, is_by_ref=True)
     return captures.by_ref_internal[name]
 
@@ -54,7 +66,6 @@ def fresh_entropy() -> Any:
         shape=tf.constant([], tf.int32),
         minval=tf.constant(0, tf.int64),
         maxval=tf.constant(tf.int64.max, tf.int64),
-        name="key",
     )
 
 
@@ -83,13 +94,14 @@ def execution_key() -> Any:
 
 def _new_key(trace: Trace) -> Any:
     if trace.per_element:
-        # `_keys.take_key_as_argument` swaps this op for the element's key.
-        with trace.graph.as_default(), tf.control_dependencies(None), tf.device(None):
-            return fresh_entropy()
+        with _at_top_of(trace):
+            # `_keys.take_key_as_argument` makes the placeholder an argument.
+            keyed = trace.gets_keys
+            return _placeholder(_KEY_SPEC) if keyed else fresh_entropy()
     calls = itertools.count()
     return hidden_argument(
         trace,
         object(),
-        tf.TensorSpec((), tf.int64),
+        _KEY_SPEC,
         lambda: fold(execution_key(), next(calls)),
     )

@@ -12,7 +12,7 @@ from keras_tfdata_patch._patching import Function, around
 _VARIABLE_READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
 # Stateful in name only, or only if a function that they call is.
 _HARMLESS_STATE = frozenset(
-    {"Assert", "If", "While", "Case", "StatefulPartitionedCall", "DummySeedGenerator"}
+    {"Assert", "If", "While", "Case", "StatefulPartitionedCall"}
     | {"LookupTableFindV2", "LookupTableSizeV2"}
 )
 
@@ -62,7 +62,7 @@ def before_iteration(
     if tf.executing_eagerly():
         _catch_up(dataset)
         _keys.start_iteration(_key_streams(dataset))
-    elif trace and not trace.per_element and any(map(_is_our_read, _nodes(dataset))):
+    elif trace and not trace.per_element and any(map(_is_ours, _nodes(dataset))):
         _catch_up_at_each_call(dataset)
     return original(dataset, *args, **kwargs)
 
@@ -87,8 +87,8 @@ def before_epoch(original: Function, epochs: Any) -> Any:
     return original(epochs)
 
 
-def _is_our_read(node: Any) -> bool:
-    return node.op in _VARIABLE_READS and _graphs.OUR_OPS in node.name
+def _is_ours(node: Any) -> bool:
+    return _graphs.OUR_OPS in node.name
 
 
 def _has_other_state(dataset: Any) -> bool:
@@ -96,20 +96,20 @@ def _has_other_state(dataset: Any) -> bool:
     return any(
         graph.op_def_for_type(node.op).is_stateful
         and not (node.op in _HARMLESS_STATE or "Dataset" in node.op)
-        and not _is_our_read(node)
+        and not _is_ours(node)
         for node in _nodes(dataset)
     )
 
 
 @around
 def save_iterator(original: Function, iterator: Any) -> Any:
-    """Saves an iterator whose only outside state is our copy of the weights."""
+    """Saves an iterator whose only outside state is our keys and our mirrors."""
     dataset = getattr(iterator, "_dataset", None)
-    if not any(map(_is_our_read, _nodes(dataset))) or _has_other_state(dataset):
+    if not any(map(_is_ours, _nodes(dataset))) or _has_other_state(dataset):
         return original(iterator)
     state = tf.raw_ops.SerializeIterator(
         resource_handle=iterator._iterator_resource,
-        external_state_policy=1,  # Ignore.
+        external_state_policy=tf.data.experimental.ExternalStatePolicy.IGNORE.value,
     )
     return {"_STATE": state}
 

@@ -20,7 +20,7 @@ def _epochs(seed: Any) -> Any:
     numbers = tf.raw_ops.RandomDatasetV2(
         seed=seed,
         seed2=1,  # `Dataset.random` would mix in `tf.random.set_seed`.
-        seed_generator=tf.raw_ops.DummySeedGenerator(),
+        seed_generator=tf.raw_ops.DummySeedGenerator(name=_graphs.OUR_OPS),
         rerandomize_each_iteration=True,
         output_types=[tf.int64],
         output_shapes=[[]],

@@ -28,7 +28,11 @@ class Trace:
     per_element: bool = False
     #: It is a pipeline function, or is called by one.
     in_pipeline: bool = False
+    #: The transformation can hand it a key with each element.
+    gets_keys: bool = False
     graph: Any = None
+    #: The dataset whose elements it takes, for as long as the trace lasts.
+    dataset: Any = None
     #: A scalar that differs at each execution. It is made by the first draw.
     key: Any = None
     #: What to undo when the trace ends, by `id` of the object concerned.

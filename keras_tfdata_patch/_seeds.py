@@ -26,7 +26,7 @@ class UnexpectedDraw(BaseException):
     """Stops a native call that draws. Keras would rewrite an `Exception`."""
 
 
-def mix(*values: int) -> int:
+def mix(*values: int | None) -> int:
     """A signed 64-bit hash that is the same in every process."""
     digest = hashlib.blake2b(repr(values).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
@@ -44,9 +44,13 @@ def _is_keyed(generator: Any) -> bool:
     return True
 
 
-def _keyed_seed(generator: Any) -> Any:
+def base_seed(generator: Any) -> int:
     with _scope.outside_graph():
-        seed = int(_tensors.to_numpy(_mirrors.native_value(generator.state))[0])
+        return int(_tensors.to_numpy(_mirrors.native_value(generator.state))[0])
+
+
+def _keyed_seed(generator: Any) -> Any:
+    seed = base_seed(generator)
     site = next(_draw_sites.setdefault(generator, itertools.count()))
     # As int32, because Keras would reduce each half of an int64 seed to 31 bits.
     return tf.bitcast(_graphs.execution_key() + mix(seed, site), tf.int32)

@@ -1,11 +1,15 @@
 """Every patch that this package makes, and why."""
 
 from keras_tfdata_patch import (
+    _arguments,
     _compat,
     _dispatch,
+    _functional,
+    _inference,
     _iteration,
     _layers,
     _mirrors,
+    _predict,
     _restart,
     _scope,
     _seeds,
@@ -22,6 +26,7 @@ _ON_JAX = _compat.NATIVE == "jax"
 _DATA = "tensorflow.python.data"
 _DATASET = f"{_DATA}.ops.dataset_ops:DatasetV2"
 _DATA_LAYER = "keras.src.layers.preprocessing.data_layer:DataLayer"
+_FUNCTION = "keras.src.ops.function:Function"
 _LAYER = "keras.src.layers.layer:Layer"
 _GENERATOR = "keras.src.random.seed_generator:SeedGenerator"
 _TRAINER = "keras.src.models.model:Trainer"
@@ -317,4 +322,90 @@ _RANDOMNESS = (
     ),
 )
 
-PATCHES = (*_TRACING, *_OPS, *_CONSTANTS, *_LAYERS, *_WEIGHTS, *_RANDOMNESS)
+_PYTHON_VALUES = (
+    Patch(
+        "keras.src.layers.layer",
+        "is_backend_tensor_or_symbolic",
+        _arguments.accept_python_values,
+        reason="It refuses Python values by position, and in a nest of tensors.",
+    ),
+    Patch(
+        "keras.src.layers.layer:CallSpec",
+        "__init__",
+        _arguments.set_values_aside,
+        reason="It would ask a Python value for its shape.",
+    ),
+    Patch(
+        _LAYER,
+        "_set_mask_metadata",
+        _arguments.mask_tensors_only,
+        reason="It would attach a mask to a Python value.",
+    ),
+    Patch(
+        "keras.src.backend",
+        "compute_output_spec",
+        _inference.infer_for_keras,
+        reason="Each backend fails on Python values, or turns them into tensors.",
+    ),
+    Patch(
+        _LAYER,
+        "compute_output_spec",
+        _inference.infer_for_layer,
+        reason="A value that is known at build time must come back as itself.",
+    ),
+    Patch(
+        "keras.src.ops.node:Node",
+        "__init__",
+        _functional.record_values,
+        reason="It refuses outputs that are not tensors.",
+    ),
+    Patch(
+        (_FUNCTION, "keras.src.models.functional:Functional"),
+        "__init__",
+        _functional.accept_value_outputs,
+        reason="It refuses Python values as a model's outputs.",
+    ),
+    Patch(
+        _FUNCTION,
+        "_run_through_graph",
+        _functional.check_values_while_running,
+        reason="A value that was taken as constant could change in silence.",
+    ),
+    Patch(
+        _FUNCTION,
+        "compute_output_spec",
+        _functional.infer_model_outputs,
+        reason="A nested model would turn its Python values into tensors.",
+    ),
+    Patch(
+        "keras.src.models.sequential:Sequential",
+        "build",
+        _functional.mark_chain,
+        reason="It would keep the sizes of its first input for all later ones.",
+    ),
+    Patch(
+        _TRAINER,
+        "predict_step",
+        _predict.encode_step,
+        reason="A compiled step can return only tensors.",
+    ),
+    *(
+        Patch(
+            _TRAINER,
+            name,
+            _predict.decode_predictions,
+            reason="It must turn the step's codes back into Python values.",
+        )
+        for name in ("predict", "predict_on_batch")
+    ),
+)
+
+PATCHES = (
+    *_TRACING,
+    *_OPS,
+    *_CONSTANTS,
+    *_LAYERS,
+    *_WEIGHTS,
+    *_RANDOMNESS,
+    *_PYTHON_VALUES,
+)

@@ -11,6 +11,7 @@ from tensorflow.python.data.util import structure
 from tensorflow.python.eager.polymorphic_function.concrete_function import (
     ConcreteFunction,
 )
+from tensorflow.python.framework.tensor_util import try_evaluate_constant
 from tensorflow.python.ops.control_flow_v2_func_graphs import (
     CondBranchFuncGraph,
     ControlFlowFuncGraph,
@@ -34,4 +35,5 @@ __all__ = [
     "in_save_context",
     "numpy_getitem",
     "structure",
+    "try_evaluate_constant",
 ]

@@ -81,13 +81,19 @@ def trace_pipeline_function(
 ) -> None:
     on_draw = _pending.on_draw
     in_pipeline = _scope.in_pipeline() or not _pending.is_loop_body
-    trace = Trace(state.trace, per_element=True, in_pipeline=in_pipeline)
+    trace = Trace(
+        state.trace,
+        per_element=True,
+        in_pipeline=in_pipeline,
+        gets_keys=on_draw is not None,
+        dataset=kwargs.get("dataset"),
+    )
     try:
         _pending.trace = trace
         with expecting(None):
             original(wrapper, func, transformation_name, *args, **kwargs)
     finally:
-        _pending.trace = None
+        _pending.trace = trace.dataset = None
     vars(wrapper).setdefault("_keras_traces", []).append(trace)
     if _tf_internals.debug_mode.DEBUG_MODE:
         wrapper._func = _debuggable(func)

@@ -10,9 +10,6 @@ from keras_tfdata_patch import _compat, _mirrors, _scope, _tensors
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._scope import Mode, state
 
-if _compat.NATIVE == "torch":
-    import torch
-
 
 def must_leave_graph() -> bool:
     """Whether objects made here have to be moved out of the current trace."""
@@ -88,14 +85,11 @@ def guard_assign(original: Function) -> Function:
             return _assign_in_trace(assign, self, value)
         result = original(self, value)
         # A compiled step cannot call TensorFlow. The next epoch catches up.
-        if not _is_compiling() and (mirror := mirrors.get((id(self), "_value"))):
+        if not _compat.is_compiling() and (mirror := mirrors.get((id(self), "_value"))):
             mirror.refresh()
         return result
 
     return assign
-
-
-_is_compiling = torch.compiler.is_compiling if _compat.NATIVE == "torch" else bool
 
 
 def _assign_in_trace(assign: Function, variable: Any, value: Any) -> Any:

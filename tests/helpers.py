@@ -1,0 +1,67 @@
+"""What many test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+ROOT = Path(__file__).resolve().parents[1]
+NATIVE = keras.config.backend()
+Dataset = tf.data.Dataset
+
+
+def only_on(*backends):
+    """For behaviour that exists on some backends only."""
+    return pytest.mark.skipif(NATIVE not in backends, reason=f"concerns {backends}")
+
+
+foreign_only = only_on("jax", "torch")
+
+
+def to_numpy(structure):
+    def convert(leaf):
+        if tf.is_tensor(leaf):
+            return leaf.numpy()
+        return keras.ops.convert_to_numpy(leaf) if keras.ops.is_tensor(leaf) else leaf
+
+    return keras.tree.map_structure(convert, structure)
+
+
+def mapped(fn, element):
+    """What `Dataset.map(fn)` makes of one element."""
+    return to_numpy(next(iter(Dataset.from_tensors(element).map(fn))))
+
+
+def collect(dataset):
+    return np.stack(list(dataset.as_numpy_iterator()))
+
+
+def count_distinct(rows):
+    return len(np.unique(rows.reshape(len(rows), -1), axis=0))
+
+
+def graph_of(mapped_dataset):
+    return mapped_dataset._map_func.function.graph
+
+
+def run_python(*arguments, check=True, cwd=ROOT, python=sys.executable, **env):
+    """Runs a new interpreter. One argument with a newline is a program."""
+    if "\n" in str(arguments[0]):
+        arguments = ("-c", textwrap.dedent(arguments[0]), *arguments[1:])
+    result = subprocess.run(
+        [python, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env={**os.environ, **env},
+        timeout=600,
+        check=False,
+    )
+    assert not (check and result.returncode), result.stdout + result.stderr
+    return result
