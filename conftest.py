@@ -13,6 +13,19 @@ import tensorflow as tf
 import keras_tfdata_patch
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    unwanted = set() if config.getoption("--slow") else {"slow"}
+    if keras.config.backend() != "jax":
+        unwanted.add("once")
+    dropped = {i for i in items if any(m.name in unwanted for m in i.iter_markers())}
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
+
+
 def pytest_report_header():
     return f"keras {keras.__version__} on {keras.config.backend()}"
 

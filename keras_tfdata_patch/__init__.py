@@ -18,11 +18,13 @@ with _install.explaining_failure():
     from keras_tfdata_patch._inference import compute_output_spec
     from keras_tfdata_patch._jit import jit_compile
     from keras_tfdata_patch._scope import native_scope, tensorflow_scope
+    from keras_tfdata_patch._testing import assert_matches_eager
 
     _install.install()
 
 __all__ = [
     "DataLayer",
+    "assert_matches_eager",
     "compute_output_spec",
     "jit_compile",
     "native_scope",

@@ -165,7 +165,9 @@ def _bartlett(_: Function, x: Any) -> Any:
 
 
 @_closes("numpy", "tri")
-def _tri(original: Function, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Any:
+def _tri(
+    original: Function, N: Any, M: Any = None, k: Any = 0, dtype: Any = None
+) -> Any:
     """Keras compares the sizes with a Python `if`."""
     if not any(map(tf.is_tensor, (N, M, k))):
         return original(N, M, k, dtype)
@@ -282,7 +284,9 @@ def _unfold(
     patches = tf.reshape(
         patches, (batch, height * width, math.prod(window), _shape(images)[-1])
     )
-    return tf.reshape(tf.transpose(patches, [0, 3, 2, 1]), (batch, depth, height * width))
+    return tf.reshape(
+        tf.transpose(patches, [0, 3, 2, 1]), (batch, depth, height * width)
+    )
 
 
 # Images.
@@ -453,7 +457,9 @@ def _scan(
         carry = each(lambda x, new: tf.ensure_shape(new, x.shape), init, carry)
         return done + 1, carry, each(lambda a, y: a.write(index, y), arrays, y)
 
-    arrays = each(lambda y: tf.TensorArray(y.dtype, count, element_shape=y.shape), model)
+    arrays = each(
+        lambda y: tf.TensorArray(y.dtype, count, element_shape=y.shape), model
+    )
     _, carry, arrays = tf.while_loop(
         lambda done, *_: done < count, step, (0, init, arrays)
     )
@@ -481,7 +487,9 @@ def _associative_scan(
             for ends in ((None, length - reach), (reach, None))
         )
         return 2 * reach, [
-            tf.ensure_shape(tf.concat([_between(x, None, reach, axis), y], axis), x.shape)
+            tf.ensure_shape(
+                tf.concat([_between(x, None, reach, axis), y], axis), x.shape
+            )
             for x, y in zip(parts, tf.nest.flatten(f(earlier, later)), strict=True)
         ]
 
@@ -495,7 +503,9 @@ def _slice_update(_: Function, inputs: Any, start_indices: Any, updates: Any) ->
     inputs = _tensor(inputs)
     updates = _tensor(updates, inputs.dtype)
     start, room = _int32_vector(start_indices), tf.shape(inputs) - tf.shape(updates)
-    start = tf.clip_by_value(tf.where(start < 0, start + tf.shape(inputs), start), 0, room)
+    start = tf.clip_by_value(
+        tf.where(start < 0, start + tf.shape(inputs), start), 0, room
+    )
     margins = tf.stack([start, room - start], axis=1)
     covered = tf.pad(tf.ones_like(updates, tf.bool), margins)
     padded = tf.pad(updates, margins, constant_values=tf.zeros((), inputs.dtype))
@@ -551,7 +561,11 @@ def _randint(
 
 @_closes("random", "dropout")
 def _dropout(
-    original: Function, inputs: Any, rate: Any, noise_shape: Any = None, seed: Any = None
+    original: Function,
+    inputs: Any,
+    rate: Any,
+    noise_shape: Any = None,
+    seed: Any = None,
 ) -> Any:
     """Keras tests the rate with a Python `if`."""
     if not tf.is_tensor(rate):

@@ -68,7 +68,9 @@ class Constants:
         """The value of `tensor` as an array, or `None`."""
         if tensor.ref() not in self._values:  # It was made before `ops`.
             is_small = self._is_small(tensor)
-            self._values[tensor.ref()] = tf.get_static_value(tensor) if is_small else None
+            self._values[tensor.ref()] = (
+                tf.get_static_value(tensor) if is_small else None
+            )
         return self._values[tensor.ref()]
 
     @staticmethod
@@ -79,7 +81,11 @@ class Constants:
 
     def _evaluate(self, op: Any) -> list[Any]:
         unknown = [None] * len(op.outputs)
-        if op._is_stateful or op.control_inputs or not all(map(self._is_small, op.outputs)):
+        if (
+            op._is_stateful
+            or op.control_inputs
+            or not all(map(self._is_small, op.outputs))
+        ):
             return unknown
         if op.type in ("Const", "Placeholder", "Rank", "Shape", "Size"):
             return [tf.get_static_value(op.outputs[0])]

@@ -112,7 +112,9 @@ def infer_for_keras(original: Function, fn: Any, /, *args: Any, **kwargs: Any) -
 
 
 @around
-def infer_for_layer(original: Function, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+def infer_for_layer(
+    original: Function, layer: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     """`Layer.compute_output_spec`, whose callers get the values themselves."""
     if isinstance(layer, keras.layers.Lambda) and layer._output_shape is None:
         # It reports only shapes, and a Python value has none.

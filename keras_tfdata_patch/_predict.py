@@ -83,7 +83,9 @@ def encode_step(original: Function, model: Any, *args: Any, **kwargs: Any) -> An
 
 
 @around
-def decode_predictions(original: Function, model: Any, *args: Any, **kwargs: Any) -> Any:
+def decode_predictions(
+    original: Function, model: Any, *args: Any, **kwargs: Any
+) -> Any:
     outputs = original(model, *args, **kwargs)
     codebook = vars(model).get(_CODEBOOK)
     return outputs if codebook is None else _convert(codebook.decode, outputs)

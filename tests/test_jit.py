@@ -36,7 +36,9 @@ def assert_same_as_plain(make, source, atol=1e-3):
         datasets.append(source.map(wrap(make())))
     assert datasets[0].element_spec == datasets[1].element_spec
     for elements in zip(*datasets, strict=True):
-        for got, want in zip(*(tf.nest.flatten(e, True) for e in elements), strict=True):
+        for got, want in zip(
+            *(tf.nest.flatten(e, True) for e in elements), strict=True
+        ):
             if want.dtype.is_floating:
                 assert_allclose(got, want, atol=atol, rtol=1e-5)
             else:
@@ -134,7 +136,9 @@ def test_index_out_of_range_is_still_an_error():
 @pytest.mark.parametrize("source", [STATIC, UNKNOWN], ids=["static", "short_last"])
 def test_weights_are_followed(source):
     scale = keras.Variable(1.0)
-    dataset = source.map(jit_compile(lambda x: (ops.cast(x, "float32") + 1) * scale - 1))
+    dataset = source.map(
+        jit_compile(lambda x: (ops.cast(x, "float32") + 1) * scale - 1)
+    )
     assert compiled_parts(dataset)
     scale.assign(0.0)
     assert np.all(collect(dataset.unbatch()) == -1)

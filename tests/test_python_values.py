@@ -193,7 +193,9 @@ def test_constant_that_changes_is_an_error():
 
     inputs = keras.Input((1,))
     model = keras.Model(inputs, Mode()(inputs))
-    with pytest.raises(ValueError, match=r"returned 'test' when.*now it returns 'train'"):
+    with pytest.raises(
+        ValueError, match=r"returned 'test' when.*now it returns 'train'"
+    ):
         model(np.ones((1, 1)), training=True)
 
 

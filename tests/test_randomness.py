@@ -33,7 +33,10 @@ def test_200_000_parallel_elements_are_distinct():
 
 def in_fori_loop(_):
     return ops.fori_loop(
-        0, 3, lambda _, rows: ops.concatenate([rows[1:], draw()[None]]), ops.zeros((3, 4))
+        0,
+        3,
+        lambda _, rows: ops.concatenate([rows[1:], draw()[None]]),
+        ops.zeros((3, 4)),
     )
 
 
@@ -94,7 +97,9 @@ SOURCES = {
         lambda _: tf.random.stateless_normal((4,), keras.random.SeedGenerator(1).next())
     ),
     "initializer": lambda: THREE.map(
-        lambda _: keras.initializers.RandomNormal(seed=keras.random.SeedGenerator())([4])
+        lambda _: keras.initializers.RandomNormal(seed=keras.random.SeedGenerator())(
+            [4]
+        )
     ),
 }
 
@@ -267,7 +272,10 @@ def test_cardinality_spec_and_options_are_unchanged(source):
     source = source.with_options(options)
     plain, keyed = source.map(lambda _: tf.zeros(4)), source.map(draw)
     assert keyed.cardinality() == plain.cardinality()
-    assert (keyed.element_spec, keyed.options()) == (plain.element_spec, plain.options())
+    assert (keyed.element_spec, keyed.options()) == (
+        plain.element_spec,
+        plain.options(),
+    )
 
 
 def test_function_that_draws_nothing_gets_no_stage():
@@ -290,7 +298,9 @@ def test_sharding_by_file(nested, tmp_path):
 
     files = Dataset.from_tensor_slices(paths)
     options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = experimental.AutoShardPolicy.FILE
+    options.experimental_distribute.auto_shard_policy = (
+        experimental.AutoShardPolicy.FILE
+    )
     dataset = (files.interleave(read) if nested else read(files)).with_options(options)
     shards = [
         list(auto_shard_dataset(dataset, 2, index).as_numpy_iterator())

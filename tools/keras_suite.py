@@ -67,7 +67,9 @@ def main():
     run(source, args.parts, patched, True, args.workers)
 
     before, after = outcomes(plain), outcomes(patched)
-    print(f"{backend}, without the import: {dict(collections.Counter(before.values()))}")
+    print(
+        f"{backend}, without the import: {dict(collections.Counter(before.values()))}"
+    )
     print(f"{backend}, with the import:    {dict(collections.Counter(after.values()))}")
     changed = sorted(n for n in before | after if before.get(n) != after.get(n))
     for name in changed:

@@ -1,0 +1,266 @@
+"""Checks that a function gives the same answer in a pipeline as eagerly."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch import _compat, _tensors
+from keras_tfdata_patch._patching import Function
+
+_NARROWED = {
+    "int64": "int32",
+    "uint64": "uint32",
+    "float64": "float32",
+    "complex128": "complex64",
+}
+_HALF_PRECISION_RTOL = {"float16": 4e-3, "bfloat16": 3e-2}
+_RANDOM_OP = re.compile("Random|Multinomial|TruncatedNormal|StatelessShuffle")
+_DRAWS = (
+    "`fn` draws random numbers, and a draw in a pipeline keeps its distribution "
+    "but not its values. Check it with the randomness turned off: pass "
+    "`training=False`, or give each range equal ends, as in `factor=(0.2, 0.2)`."
+)
+
+
+def assert_matches_eager(
+    fn: Function, *samples: Any, rtol: float | None = None, atol: float | None = None
+) -> None:
+    """Asserts that `fn` gives the same answer in `Dataset.map` as eagerly.
+
+    It cannot compare random draws, so turn them off, as with `training=False`.
+
+    `fn` is mapped over the samples twice: with the leading dimension of every
+    array unknown, as after `Dataset.batch`, and with static shapes. Both
+    results must have the structure, shapes, dtypes and values of
+    `fn(*samples)` on native tensors. These differences are allowed:
+
+    - A Python number or string may become a tensor, and a list a tuple or one
+      stacked tensor, because `tf.data` converts them.
+    - If a sample has 64 bits, an output may keep them where JAX or PyTorch
+      narrows it to 32. On JAX so may any integer, such as a vocabulary index.
+
+    Args:
+        fn: A function, layer or model.
+        *samples: The positional arguments of `fn`, which together are one
+            dataset element. Each is an array, or a tuple or dictionary of
+            arrays. A list counts as an array, as it does in `tf.data`.
+        rtol: The relative tolerance for floats. Defaults to 1e-4, or 4e-3 for
+            float16 and 3e-2 for bfloat16. Other dtypes must be equal.
+        atol: The absolute tolerance for floats. Defaults to a tenth of `rtol`
+            times the largest magnitude in the output.
+
+    Raises:
+        AssertionError: If an output differs. The message gives its path and
+            says how. An error that `fn` raises is passed on, with a note that
+            says in which call.
+
+    Example:
+
+    >>> def standardize(sample):
+    ...     images = keras.ops.cast(sample["images"], "float32")
+    ...     return {**sample, "images": images - keras.ops.mean(images)}
+    >>> sample = {"images": np.arange(6).reshape(2, 3), "name": ["a.png", "b.png"]}
+    >>> assert_matches_eager(standardize, sample)
+
+    >>> def count_rows(x):
+    ...     return {"rows": x.shape[0] or 1}
+    >>> assert_matches_eager(count_rows, np.zeros((4, 3)))  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    AssertionError: ... output['rows'] differs ...: 1 in the pipeline, 4 eagerly.
+    """
+    for static in (False, True):
+        check(fn, samples, static, rtol=rtol, atol=atol)
+
+
+def check(
+    fn: Function,
+    samples: tuple[Any, ...],
+    static: bool,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> None:
+    """`assert_matches_eager`, for static or for unknown leading dimensions."""
+    if not samples:
+        raise TypeError("Pass at least one sample, as in `(fn, images, labels)`.")
+    shapes = "static shapes" if static else "an unknown leading dimension"
+    dataset = one_element(samples, static)
+    # The pipeline goes first, so that it is the one to build any layer.
+    try:
+        actual = dataset.map(fn).get_single_element()
+    except Exception as error:
+        error.add_note(f"Raised in `Dataset.map`, with {shapes}.")
+        raise
+    try:
+        expected = call_eagerly(fn, samples)
+    except Exception as error:
+        error.add_note(f"Raised by the eager call on the '{_compat.NATIVE}' backend.")
+        raise
+    may_widen = not _compat.ON_TENSORFLOW and any(
+        spec.dtype.name in _NARROWED for spec in tf.nest.flatten(dataset.element_spec)
+    )
+    report = [
+        f"With {shapes}, {path} {difference}."
+        for path, one, other in _pairs("output", actual, expected)
+        if (difference := _difference(one, other, may_widen, rtol, atol))
+    ]
+    if report:
+        if _draws(fn, samples, dataset.element_spec, expected):
+            report.append(_DRAWS)
+        raise AssertionError("\n".join(report))
+
+
+def _map_arrays(convert: Function, samples: Any) -> Any:
+    """Maps over a structure in which, as in `tf.data`, a list is one array."""
+    if isinstance(samples, Mapping):
+        return {key: _map_arrays(convert, value) for key, value in samples.items()}
+    if isinstance(samples, tuple):
+        items = [_map_arrays(convert, item) for item in samples]
+        return type(samples)(*items) if hasattr(samples, "_fields") else tuple(items)
+    return convert(samples)
+
+
+def _as_element(sample: Any) -> Any:
+    if sample is None or isinstance(sample, tf.RaggedTensor | tf.SparseTensor):
+        return sample
+    return tf.convert_to_tensor(_tensors.map_leaves(_tensors.to_tensorflow, sample))
+
+
+def one_element(samples: tuple[Any, ...], static: bool) -> Any:
+    """A dataset whose only element is `samples`."""
+
+    def batched(sample: Any) -> Any:
+        if sample is None or not sample.shape.rank or not sample.shape[0]:
+            return tf.data.Dataset.from_tensors(sample)
+        return tf.data.Dataset.from_tensor_slices(sample).batch(sample.shape[0])
+
+    element = _map_arrays(_as_element, samples)
+    if static:
+        return tf.data.Dataset.from_tensors(element)
+    return tf.data.Dataset.zip(_map_arrays(batched, element))
+
+
+def _as_native(sample: Any) -> Any:
+    tensor = _as_element(sample)
+    if not isinstance(tensor, tf.Tensor) or tensor.dtype == tf.string:
+        return tensor
+    array = np.asarray(tensor.numpy())
+    native = keras.ops.convert_to_tensor(array)
+    if array.dtype.kind in "iu" and (_tensors.to_numpy(native) != array).any():
+        return array  # JAX would wrap a large id that `fn` only passes on.
+    return native
+
+
+def call_eagerly(fn: Function, samples: tuple[Any, ...]) -> Any:
+    """Calls `fn` on native tensors, as a model would."""
+    return fn(*_map_arrays(_as_native, samples))
+
+
+def _pairs(path: str, actual: Any, expected: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Yields the leaves side by side, or the parts whose structures differ."""
+    if not _is_nested(actual) or _outline(actual) != _outline(expected):
+        yield path, actual, expected
+        return
+    for key in actual if isinstance(actual, Mapping) else range(len(actual)):
+        yield from _pairs(f"{path}[{key!r}]", actual[key], expected[key])
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, Mapping | tuple | list)
+
+
+def _outline(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"a dictionary with keys {sorted(value, key=repr)}"
+    if _is_nested(value):
+        return f"a sequence of {len(value)}"
+    if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
+        return f"a {type(value).__name__}"
+    return "None" if value is None else "a tensor"
+
+
+def _as_array(value: Any) -> Any:
+    if _tensors.is_foreign(value):
+        dtype = tf.as_dtype(keras.backend.standardize_dtype(value.dtype))
+        return _tensors.to_numpy(value).astype(dtype.as_numpy_dtype)
+    if isinstance(value, list | tuple):
+        return np.array([_as_array(item) for item in value])
+    array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+    if array.dtype.kind in "OSU":
+        return np.asarray(tf.constant(array, tf.string).numpy(), dtype=object)
+    return array
+
+
+def _difference(
+    actual: Any, expected: Any, may_widen: bool, rtol: float | None, atol: float | None
+) -> str | None:
+    def sides(one: Any, other: Any) -> str:
+        return f"{one!s} in the pipeline, {other!s} eagerly"
+
+    if isinstance(expected, tf.TensorShape):
+        expected = expected.as_list()
+    stacked = isinstance(actual, tf.Tensor) and isinstance(expected, list)
+    if not stacked and _outline(actual) != _outline(expected):
+        return f"differs in structure: {sides(_outline(actual), _outline(expected))}"
+    if actual is None:
+        return None
+    if isinstance(actual, tf.SparseTensor):
+        actual, expected = (
+            tf.sparse.to_dense(tf.sparse.reorder(x)) for x in (actual, expected)
+        )
+    if isinstance(actual, tf.RaggedTensor):
+        rows = [
+            [lengths.numpy().tolist() for lengths in x.nested_row_lengths()]
+            for x in (actual, expected)
+        ]
+        if rows[0] != rows[1]:
+            return f"differs in row lengths: {sides(*rows)}"
+        actual, expected = actual.flat_values, expected.flat_values
+
+    has_dtype = all(hasattr(leaf, "dtype") for leaf in _tensors.leaves(expected))
+    actual, expected = _as_array(actual), _as_array(expected)
+    if actual.shape != expected.shape:
+        return f"differs in shape: {sides(actual.shape, expected.shape)}"
+    names = [
+        "string" if x.dtype == object else x.dtype.name for x in (actual, expected)
+    ]
+    if names[0] != names[1] and (has_dtype or "string" in names):
+        may_widen |= _compat.NATIVE == "jax" and actual.dtype.kind in "iu"
+        if not (may_widen and _NARROWED.get(names[0]) == names[1]):
+            return f"differs in dtype: {sides(*names)}"
+
+    wrong = ~np.asarray(_close(actual, expected, rtol, atol))
+    if not wrong.any():
+        return None
+    first = tuple(np.argwhere(wrong)[0].tolist())
+    place = f", first at {list(first)}" if first else ""
+    values = sides(actual[first], expected[first])
+    return f"differs in {wrong.sum()} of {wrong.size} values{place}: {values}"
+
+
+def _close(actual: Any, expected: Any, rtol: float | None, atol: float | None) -> Any:
+    if not re.match("b?float|complex", actual.dtype.name):
+        return actual == expected
+    if rtol is None:
+        rtol = _HALF_PRECISION_RTOL.get(actual.dtype.name, 1e-4)
+    wide = np.complex128 if actual.dtype.kind == "c" else np.float64
+    actual, expected = actual.astype(wide), expected.astype(wide)
+    if atol is None:
+        # Cancellation leaves errors that scale with the largest value.
+        atol = rtol / 10 * np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
+    return np.isclose(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
+
+
+def _draws(fn: Function, samples: tuple[Any, ...], specs: Any, expected: Any) -> bool:
+    """Whether `fn` has a random op, or draws in Python, as with `np.random`."""
+    graph = tf.function(fn).get_concrete_function(*specs).graph.as_graph_def()
+    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
+    if any(_RANDOM_OP.search(node.op) for body in bodies for node in body):
+        return True
+    return any(
+        _difference(one, other, may_widen=False, rtol=None, atol=None)
+        for _, one, other in _pairs("", call_eagerly(fn, samples), expected)
+    )

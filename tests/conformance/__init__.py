@@ -1,0 +1,1 @@
+"""Every Keras op and layer in `Dataset.map`, against the native eager result."""

@@ -1,0 +1,6 @@
+def marks(case, mode):
+    return []
+
+
+class NotInKerasError(Exception):
+    pass
