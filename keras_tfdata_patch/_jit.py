@@ -44,23 +44,26 @@ def jit_compile(fn: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(fn, updated=())
     def compiled(*args: P.args, **kwargs: P.kwargs) -> T:
-        if tf.executing_eagerly():
-            return fn(*args, **kwargs)
-        # AutoGraph stops at this wrapper, so hand `fn` to it as `tf.data` would.
-        autograph = tf.__internal__.autograph
-        converted = autograph.tf_convert(fn, autograph.control_status_ctx())
-        if not (_scope.in_pipeline() and _scope.routing()):
-            return converted(*args, **kwargs)
-        graph = tf.compat.v1.get_default_graph()
-        start = len(graph.get_operations())
-        outputs = converted(*args, **kwargs)
-        report = _fusion.Report()
-        outputs = _compile(graph.get_operations()[start:], outputs, report)
-        _log(getattr(fn, "name", None) or compiled.__name__, report)
-        return outputs
+        return _call(fn, args, kwargs)
 
-    vars(compiled)["autograph_info__"] = None
     return compiled
+
+
+def _call(fn: Callable[..., T], args: Any, kwargs: Any) -> T:
+    if _scope.state.trace is None or tf.executing_eagerly():
+        return fn(*args, **kwargs)
+    # AutoGraph stops at this package, so hand `fn` to it as `tf.data` would.
+    autograph = tf.__internal__.autograph
+    converted = autograph.tf_convert(fn, autograph.control_status_ctx())
+    if not (_scope.in_pipeline() and _scope.routing()):
+        return converted(*args, **kwargs)
+    graph = tf.compat.v1.get_default_graph()
+    start = len(graph.get_operations())
+    outputs = converted(*args, **kwargs)
+    report = _fusion.Report()
+    outputs = _compile(graph.get_operations()[start:], outputs, report)
+    _log(getattr(fn, "__name__", None) or getattr(fn, "name", repr(fn)), report)
+    return outputs
 
 
 def _compile(ops: list[Any], outputs: Any, report: _fusion.Report) -> Any:
@@ -141,7 +144,7 @@ def _fuse_full_batches(
     sizes = tf.stack([tf.shape(tensor)[0] for tensor in batches.values()])
     try:
         is_full = tf.reduce_all(tf.equal(sizes, size))
-        new = tf.cond(is_full, full_batch, lambda: copied({}), strict=True)
+        new = tf.compat.v1.cond(is_full, full_batch, lambda: copied({}), strict=True)
     except ValueError:
         return None  # These tensors are not batches of that size after all.
     if not trial.compiled:

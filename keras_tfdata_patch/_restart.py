@@ -20,5 +20,6 @@ def patch_new_keras(original: Function, backend: str) -> None:
     except ImportError as error:
         warnings.warn(str(error), stacklevel=4)
         return
-    if old is not None:
-        vars(old).update({name: getattr(new, name) for name in new.__all__})
+    if old is not None:  # The user's name for the package must stay valid.
+        vars(old).update(vars(new))
+        sys.modules[_PACKAGE] = old

@@ -5,6 +5,7 @@ from keras_tfdata_patch import (
     _compat,
     _dispatch,
     _functional,
+    _gaps,
     _inference,
     _iteration,
     _layers,
@@ -91,6 +92,7 @@ _OPS = (
         for owner, name, exists in (
             ("keras.src.ops.core", "custom_gradient", True),
             ("keras.src.ops.core", "grad", _compat.HAS_GRAD),
+            ("keras.src.backend.common.remat", "remat", True),
         )
     ),
     Patch(
@@ -125,6 +127,26 @@ _OPS = (
         reason="A native device layout cannot apply to a graph tensor.",
         while_tracing=True,
         needed=_FOREIGN,
+    ),
+)
+
+_GAPS = (
+    Patch(
+        "keras.src.ops.math:ViewAsComplex",
+        "call",
+        _gaps.call_view_as_complex,
+        reason="As a node it multiplies a float by `1j`, which TensorFlow refuses.",
+        while_tracing=True,
+    ),
+    *(
+        Patch(
+            "keras.src.ops.linalg",
+            name,
+            _gaps.allow_unknown_sizes,
+            reason="It takes an unknown size for a wrong one.",
+            while_tracing=True,
+        )
+        for name in ("_assert_square", "_assert_a_b_compat")
     ),
 )
 
@@ -403,6 +425,7 @@ _PYTHON_VALUES = (
 PATCHES = (
     *_TRACING,
     *_OPS,
+    *_GAPS,
     *_CONSTANTS,
     *_LAYERS,
     *_WEIGHTS,

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_tfdata_patch._graph_editing import Constants, size_of
 
 _ELEMENTWISE = """
-    Abs Add AddN AddV2 BiasAdd BitwiseAnd BitwiseOr BitwiseXor Cast Ceil ClipByValue
+    Abs Add AddN AddV2 BitwiseAnd BitwiseOr BitwiseXor Cast Ceil ClipByValue
     Div DivNoNan Elu Equal Exp Floor FloorDiv FloorMod Greater GreaterEqual IsFinite
     IsInf IsNan LeakyRelu Less LessEqual Log Log1p LogicalAnd LogicalNot LogicalOr
     Maximum Minimum Mul Neg NotEqual OnesLike Pack Pow RealDiv Reciprocal Relu Relu6
@@ -44,6 +44,8 @@ def objection(op: Any, constants: Constants) -> str | None:
     tensors = [*op.inputs, *op.outputs]
     if "Random" in op.type:
         return "XLA would draw other numbers"
+    if op.type == "BiasAdd" or _is_activation_of_bias(op):
+        return "TensorFlow fuses it with the convolution or product before it"
     if op.type not in _COMPILED_IN or op.control_inputs:
         return "XLA lacks it, or does not run it faster"
     if any(tensor.dtype not in _DTYPES for tensor in tensors):
@@ -55,6 +57,12 @@ def objection(op: Any, constants: Constants) -> str | None:
     if _differs_in_xla(op, constants):
         return "XLA treats values that are out of range differently"
     return None
+
+
+def _is_activation_of_bias(op: Any) -> bool:
+    return op.type.endswith(("Elu", "Relu", "Relu6")) and (
+        op.inputs[0].op.type == "BiasAdd"
+    )
 
 
 def _differs_in_xla(op: Any, constants: Constants) -> bool:

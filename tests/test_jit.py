@@ -75,7 +75,7 @@ def test_decoding_strings_lookups_and_ragged_outputs():
     lookup = layers.StringLookup(vocabulary=["cat"])
 
     def fn(sample):
-        image = tf.io.decode_png(sample["png"], channels=3)
+        image = ops.cast(tf.io.decode_png(sample["png"], channels=3), "float32")
         image = ops.image.resize(image, (160, 160), interpolation="bicubic")
         words = tf.strings.split([sample["text"]])
         return photometric(image[None]), lookup(words), sample["text"], 3
@@ -171,7 +171,7 @@ STEPS = [
     lambda x, y: ops.cumsum(x, -1) * 0.1,
     lambda x, y: ops.concatenate([x[:, 48:], y[:, :48]], 1),
     lambda x, y: ops.take(x, np.arange(96) // 2, axis=2),
-    lambda x, y: ops.roll(y, keras.random.randint((), 0, 9), 1) + x,
+    lambda x, y: tf.roll(y, keras.random.randint((), 0, 9), 1) + x,
     lambda x, y: ops.sqrt(ops.abs(x) + 1) / (1 + ops.sigmoid(y)),
 ]
 

@@ -1,0 +1,75 @@
+PYTHON ?= python3
+BACKENDS ?= jax torch tensorflow
+OLDER_KERAS := 3.15.1 3.12.4
+TORCH := torch==2.13.0
+TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
+
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto $(PYTEST_ARGS)
+FOREIGN := $(filter-out tensorflow,$(BACKENDS))
+KERAS_3_15 := $(CURDIR)/.venv/keras-3.15.1
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+# Without cached bytecode, each new interpreter compiles the frameworks again.
+unexport PYTHONDONTWRITEBYTECODE
+
+# $(call each,backends,command) stops at the first backend on which it fails.
+each = for backend in $(1); do \
+	echo "== $@ on $$backend"; KERAS_BACKEND=$$backend $(2) || exit 1; done
+
+.PHONY: demo test test-newest test-older test-third-party test-keras-slice test-all
+.PHONY: keras-tests lint bench
+.NOTPARALLEL:
+
+demo: .venv/ready
+	@$(call each,$(FOREIGN),$(BIN)/python examples/demo.py)
+
+test: test-newest test-older test-third-party test-keras-slice
+
+test-all: PYTEST += --slow
+test-all: test
+
+test-newest: .venv/ready
+	@$(call each,$(BACKENDS),$(PYTEST))
+
+test-older: $(OLDER_KERAS:%=.venv/keras-%/ready)
+	@for version in $(OLDER_KERAS); do \
+		export PYTHONPATH=$(CURDIR)/.venv/keras-$$version; echo "== Keras $$version"; \
+		$(call each,$(BACKENDS),$(PYTEST) -m core); done
+
+test-third-party: .venv/keras-3.15.1/ready .venv/third-party/ready
+	@export PYTHONPATH=$(KERAS_3_15):$(CURDIR)/.venv/third-party; \
+		$(call each,$(FOREIGN),$(PYTEST) tests/third_party)
+
+test-keras-slice: PARTS := --name slice layers/layer_test.py random/seed_generator_test.py
+test-keras-slice keras-tests: .venv/keras-3.15.1/ready
+	@export PYTHONPATH=$(KERAS_3_15); \
+		$(call each,$(FOREIGN),$(BIN)/python tools/keras_suite.py $(PARTS))
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/ready
+	$(BIN)/python benchmarks/run.py $(BENCH_ARGS)
+
+# PyPI's torch for Linux needs several GB of CUDA, so take the CPU build: from
+# a folder of wheels if pip is set up with one, or else from PyTorch's index.
+.venv/ready: setup.cfg requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+	$(BIN)/pip install --quiet --no-deps --no-index $(TORCH) 2>/dev/null || \
+		$(BIN)/pip install --quiet --no-deps --index-url $(TORCH_CPU_INDEX) $(TORCH)
+	@grep -Eq '^cuda.*= None' .venv/lib/python*/site-packages/torch/version.py || \
+		{ echo "$(TORCH) in .venv is a CUDA build. Remove it, and run make again."; exit 1; }
+	$(INSTALL) $(TORCH) -r requirements-dev.txt -e '.[jax,torch]'
+	touch $@
+
+.venv/keras-%/ready: .venv/ready
+	$(INSTALL) --no-deps --target $(@D) keras==$*
+	touch $@
+
+.venv/third-party/ready: tests/third_party/requirements.txt .venv/ready
+	$(INSTALL) --no-deps --target $(@D) -r $<
+	touch $@

@@ -1,0 +1,108 @@
+"""The patching machinery, on made-up targets."""
+
+import sys
+import threading
+import types
+
+import pytest
+
+from keras_tfdata_patch._patching import Installation, MissingTargetError, Patch, around
+from keras_tfdata_patch._table import PATCHES
+
+pytestmark = pytest.mark.once
+
+
+@pytest.fixture
+def target(monkeypatch):
+    module = types.ModuleType("made_up")
+    source = """
+def number(x=1): return x
+class Base:
+    def method(self, x): return x
+class Child(Base): pass
+"""
+    exec(source, vars(module))
+    monkeypatch.setitem(sys.modules, "made_up", module)
+    return module
+
+
+@around
+def doubled(original, *args):
+    return 2 * original(*args)
+
+
+def row(owner="made_up", attribute="number", replace=doubled, **options):
+    return Patch(owner, attribute, replace, "a reason", **options)
+
+
+def test_installing_twice_patches_once(target):
+    installation = Installation()
+    installation.install([row()])
+    installation.install([row()])
+    assert target.number() == 2
+
+
+@around
+def needs_y(original, self, y):
+    return y
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (row(attribute="gone"), "made_up.gone"),
+        (row(owner="made_up:Gone"), "made_up:Gone"),
+        (row("made_up:Base", "method", needs_y), "no parameter `y`"),
+        (row(attribute="Base", in_place=True), "not a plain function"),
+    ],
+)
+def test_missing_target_changes_nothing(target, bad, message):
+    with pytest.raises(MissingTargetError, match=message):
+        Installation().install([row(), bad])
+    assert target.number() == 1
+
+
+def test_failure_while_applying_is_rolled_back(target):
+    immutable = row("builtins:int", "bit_length", lambda original: None)
+    with pytest.raises(TypeError, match="immutable"):
+        Installation().install([row(in_place=True), immutable])
+    assert target.number() == 1
+
+
+def test_patch_in_place_reaches_a_name_imported_earlier(target):
+    number, installation = target.number, Installation()
+    installation.install([row(in_place=True, while_tracing=True)])
+    with installation.tracing():
+        assert number() == 2
+    assert number() == 1
+
+
+def test_inherited_attribute_is_inherited_again(target):
+    installation = Installation()
+    installation.install([row("made_up:Child", "method", while_tracing=True)])
+    with installation.tracing():
+        assert (target.Child().method(3), target.Base().method(3)) == (6, 3)
+    assert "method" not in vars(target.Child)
+
+
+def test_temporary_patch_stays_until_the_last_thread_is_done(target):
+    installation, entered, leave = Installation(), threading.Event(), threading.Event()
+    installation.install([row(while_tracing=True)])
+
+    def trace():
+        with installation.tracing():
+            entered.set()
+            leave.wait()
+
+    thread = threading.Thread(target=trace)
+    with installation.tracing():
+        thread.start()
+        entered.wait()
+    during = target.number()
+    leave.set()
+    thread.join()
+    assert (during, target.number()) == (2, 1)
+
+
+def test_every_patch_gives_a_reason():
+    assert [patch.name for patch in PATCHES if not patch.reason.endswith(".")] == []
