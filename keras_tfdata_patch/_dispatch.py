@@ -106,12 +106,16 @@ def _is_64_bit(value: Any) -> bool:
     return isinstance(dtype, str | tf.DType) and dtype in _64_BIT
 
 
+def _is_native_seed(seed: Any) -> bool:
+    """Whether `seed` is a constant that the native backend accepts."""
+    return isinstance(seed, int | np.integer) or _tensors.is_jax_key(seed)
+
+
 def _needs_tensorflow(twin: Function, args: Any, kwargs: dict[str, Any]) -> bool:
     if state.mode is Mode.TENSORFLOW:
         return True
-    if twin.__module__.endswith(".random") and "seed" in kwargs:
-        if not isinstance(kwargs["seed"], int | np.integer):
-            return True
+    if "seed" in kwargs and not _is_native_seed(kwargs["seed"]):
+        return True
     if twin.__name__ == "convert_to_tensor" and args:
         if any(isinstance(leaf, str | bytes) for leaf in _tensors.leaves(args[0])):
             return True

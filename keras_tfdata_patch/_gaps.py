@@ -133,9 +133,13 @@ def _isin(
 
 @_closes("numpy", "digitize")
 def _digitize(original: Function, x: Any, bins: Any) -> Any:
-    """Keras iterates over the bins, which a graph cannot do with a tensor."""
+    """Keras iterates over the bins, which a graph cannot do with a tensor.
+
+    It also rounds integer bins to float32, unlike other backends.
+    """
     if not any(map(tf.is_tensor, tf.nest.flatten(bins))):
-        return original(x, bins)
+        if _compat.ON_TENSORFLOW or np.asarray(bins).dtype.kind != "i":
+            return original(x, bins)
 
     def search(values: Any) -> Any:
         edges, values = _promoted(bins, values)
@@ -223,6 +227,14 @@ def call_view_as_complex(original: Function, operation: Any, x: Any) -> Any:
 # Linear algebra and neural networks.
 
 
+@around
+def allow_unknown_sizes(original: Function, *matrices: Any) -> None:
+    """Keras's shape checks take an unknown size for a wrong one."""
+    # TensorFlow's kernels make the same checks when the graph runs.
+    if not (_scope.routing() and any(None in tuple(x.shape) for x in matrices)):
+        original(*matrices)
+
+
 @_closes("linalg", "lstsq")
 def _lstsq(original: Function, a: Any, b: Any, rcond: Any = None) -> Any:
     """Keras takes the default `rcond` from the static shape."""
@@ -291,6 +303,7 @@ def _unfold(
 
 # Images.
 
+_ORDERS = {"nearest": 0, "bilinear": 1}
 _INTO_RANGE: dict[str, Function] = {
     "constant": lambda index, size: tf.clip_by_value(index, 0, size - 1),
     "nearest": lambda index, size: tf.clip_by_value(index, 0, size - 1),
@@ -352,6 +365,47 @@ def _map_coordinates(
     return _interpolate(inputs[None], per_axis, order, fill_mode, fill_value)[0]
 
 
+def _as_batch(images: Any, data_format: str | None) -> tuple[Any, Function]:
+    """`images` as a channels-last batch, and the function that undoes this."""
+    flip = (data_format or keras.config.image_data_format()) == "channels_first"
+    single = images.shape.rank == 3
+
+    def restore(batch: Any) -> Any:
+        batch = tf.transpose(batch, [0, 3, 1, 2]) if flip else batch
+        return tf.ensure_shape(batch[0] if single else batch, images.shape)
+
+    batch = images[None] if single else images
+    return tf.transpose(batch, [0, 2, 3, 1]) if flip else batch, restore
+
+
+def _arguments(function: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    call = inspect.signature(function).bind(*args, **kwargs)
+    call.apply_defaults()
+    return call.arguments
+
+
+@_closes("image", "affine_transform", other_backends_only=True)
+def _affine_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """With `fill_mode="wrap"`, TensorFlow's kernel does not blend across the seam."""
+    given = _arguments(original, *args, **kwargs)
+    if given["fill_mode"] != "wrap" or given["interpolation"] not in _ORDERS:
+        return original(*args, **kwargs)
+    images, transform = _tensor(given["images"]), _tensor(given["transform"])
+    if images.shape.rank not in (3, 4) or transform.shape.rank not in (1, 2):
+        return original(*args, **kwargs)
+    batch, restore = _as_batch(images, given["data_format"])
+    count, height, width, _ = _shape(batch)
+    transform = tf.broadcast_to(tf.cast(transform, tf.float32), (count, 8))
+    a0, a1, a2, b0, b1, b2, c0, c1 = tf.unstack(transform[:, None, None], 8, axis=-1)
+    x, y = (tf.cast(tf.range(size), tf.float32) for size in (width, height))
+    y = y[:, None]
+    depth = c0 * x + c1 * y + 1
+    points = [(b0 * x + b1 * y + b2) / depth, (a0 * x + a1 * y + a2) / depth]
+    return restore(
+        _interpolate(batch, points, _ORDERS[given["interpolation"]], "wrap", 0)
+    )
+
+
 @_closes("image", "elastic_transform")
 def _elastic_transform(original: Function, images: Any, *args: Any, **kw: Any) -> Any:
     """Keras takes an unknown batch for a batch of one, and drops the other images.
@@ -359,19 +413,13 @@ def _elastic_transform(original: Function, images: Any, *args: Any, **kw: Any) -
     It also rounds `sigma` down for the size of its blur, unlike other backends.
     """
     images = _tensor(images)
-    call = inspect.signature(original).bind(images, *args, **kw)
-    call.apply_defaults()
-    given = call.arguments
-    orders = {"nearest": 0, "bilinear": 1}
-    valid = given["interpolation"] in orders and given["fill_mode"] in _INTO_RANGE
+    given = _arguments(original, images, *args, **kw)
+    valid = given["interpolation"] in _ORDERS and given["fill_mode"] in _INTO_RANGE
     works = _compat.ON_TENSORFLOW and _is_static(images)
     if works or not valid or images.shape.rank not in (3, 4):
         return original(images, *args, **kw)
 
-    data_format = given["data_format"] or keras.config.image_data_format()
-    batch = images if images.shape.rank == 4 else images[None]
-    if data_format == "channels_first":
-        batch = tf.transpose(batch, [0, 2, 3, 1])
+    batch, restore = _as_batch(images, given["data_format"])
     count, height, width, _ = _shape(batch)
     alpha, sigma = (tf.cast(given[name], tf.float32) for name in ("alpha", "sigma"))
     reach = 6 * (tf.floor(sigma) if _compat.ON_TENSORFLOW else sigma)
@@ -386,13 +434,21 @@ def _elastic_transform(original: Function, images: Any, *args: Any, **kw: Any) -
     )
     rows = tf.cast(tf.range(height), tf.float32)[:, None] + shifts[..., -1]
     columns = tf.cast(tf.range(width), tf.float32) + shifts[..., 0]
-    order = orders[given["interpolation"]]
-    batch = _interpolate(
-        batch, [rows, columns], order, given["fill_mode"], given["fill_value"]
-    )
-    if data_format == "channels_first":
-        batch = tf.transpose(batch, [0, 3, 1, 2])
-    return tf.ensure_shape(batch if images.shape.rank == 4 else batch[0], images.shape)
+    order, fill = _ORDERS[given["interpolation"]], given["fill_value"]
+    return restore(_interpolate(batch, [rows, columns], order, given["fill_mode"], fill))
+
+
+def without_numpy_conversion(ops: Any) -> Any:
+    """`keras.ops` for `MixUp`, which needlessly asks for its draws as arrays."""
+
+    class Ops:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(ops, name)
+
+        def convert_to_numpy(self, x: Any) -> Any:
+            return x if tf.is_symbolic_tensor(x) else ops.convert_to_numpy(x)
+
+    return Ops()
 
 
 # Loops and slices.
@@ -406,6 +462,13 @@ def _fori_loop(
     if tf.is_tensor(upper) and _tensor(lower).dtype != upper.dtype:
         lower, upper = _promoted(lower, upper)
     return original(lower, upper, body_fun, init_val)
+
+
+@_closes("core", "remat")
+def _remat(original: Function, f: Function) -> Function:
+    """TensorFlow's version refuses keyword arguments, such as `training`."""
+    # A pipeline keeps no activations for a backward pass, so nothing is lost.
+    return f if _scope.in_pipeline() else original(f)
 
 
 def _outputs_without_running(function: Function) -> Any:

@@ -13,6 +13,8 @@ from keras_tfdata_patch._patching import Function, around
 
 if _compat.NATIVE == "torch":
     import torch
+elif _compat.NATIVE == "jax":
+    import jax
 
 _COMPOSITES = (tf.RaggedTensor, tf.SparseTensor, tf.IndexedSlices)
 
@@ -52,7 +54,24 @@ def is_foreign(value: Any) -> bool:
     )
 
 
+def _is_typed_key(value: Any) -> bool:
+    return (
+        _compat.NATIVE == "jax"
+        and isinstance(value, jax.Array)
+        and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    )
+
+
+def is_jax_key(value: Any) -> bool:
+    """Whether `value` could come from `jax.random.key` or `PRNGKey`."""
+    if _compat.NATIVE != "jax" or not isinstance(value, jax.Array):
+        return False
+    return _is_typed_key(value) or value.dtype == np.uint32
+
+
 def to_numpy(value: Any) -> Any:
+    if _is_typed_key(value):
+        value = jax.random.key_data(value)
     with _scope.changed(mode=_scope.Mode.NATIVE):
         return _compat.native_to_numpy(value)
 
@@ -132,6 +151,36 @@ def accept_native_operands(
                     )
                 preferred_dtype = None
     return original(value, dtype, name, as_ref, preferred_dtype, *args, **kwargs)
+
+
+ARITHMETIC_OPERATORS = (
+    *(
+        f"__{side}{name}__"
+        for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+        for side in ("", "r")
+    ),
+    *("__lt__", "__le__", "__gt__", "__ge__"),
+)
+
+
+@around
+def promote_in_layers(original: Function, tensor: Any, *args: Any, **kw: Any) -> Any:
+    """Lets a layer mix dtypes that TensorFlow's operators refuse to mix."""
+    applies = _scope.state.in_layer and len(args) == 1 and _scope.routing()
+    if applies and (_scope.in_pipeline() or not _compat.ON_TENSORFLOW):
+        tensor, *operands = _promoted(tensor, *args)
+        return original(tensor, *operands, **kw)
+    return original(tensor, *args, **kw)
+
+
+def _promoted(tensor: Any, other: Any) -> tuple[Any, Any]:
+    if isinstance(other, float) and (tensor.dtype.is_integer or tensor.dtype.is_bool):
+        return tf.cast(tensor, keras.config.floatx()), other
+    if isinstance(other, tf.Tensor) and tensor.dtype != other.dtype:
+        if all(x.dtype.is_numeric or x.dtype.is_bool for x in (tensor, other)):
+            dtype = keras.backend.result_type(tensor.dtype.name, other.dtype.name)
+            return tf.cast(tensor, dtype), tf.cast(other, dtype)
+    return tensor, other
 
 
 def _convert_list_item(item: Any) -> Any:

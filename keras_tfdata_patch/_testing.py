@@ -1,7 +1,7 @@
 """Checks that a function gives the same answer in a pipeline as eagerly."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -40,8 +40,9 @@ def assert_matches_eager(
 
     - A Python number or string may become a tensor, and a list a tuple or one
       stacked tensor, because `tf.data` converts them.
-    - If a sample has 64 bits, an output may keep them where JAX or PyTorch
-      narrows it to 32. On JAX so may any integer, such as a vocabulary index.
+    - Where JAX or PyTorch narrows 64 bits to 32, the pipeline may keep them:
+      for integers, such as vocabulary indices, and for any output if a sample
+      has 64 bits.
 
     Args:
         fn: A function, layer or model.
@@ -82,6 +83,7 @@ def check(
     static: bool,
     rtol: float | None = None,
     atol: float | None = None,
+    exact_dtypes: bool = False,
 ) -> None:
     """`assert_matches_eager`, for static or for unknown leading dimensions."""
     if not samples:
@@ -99,18 +101,25 @@ def check(
     except Exception as error:
         error.add_note(f"Raised by the eager call on the '{_compat.NATIVE}' backend.")
         raise
-    may_widen = not _compat.ON_TENSORFLOW and any(
-        spec.dtype.name in _NARROWED for spec in tf.nest.flatten(dataset.element_spec)
-    )
+    wide = () if exact_dtypes else _dtypes_that_may_stay_wide(dataset.element_spec)
     report = [
         f"With {shapes}, {path} {difference}."
         for path, one, other in _pairs("output", actual, expected)
-        if (difference := _difference(one, other, may_widen, rtol, atol))
+        if (difference := _difference(one, other, wide, rtol, atol))
     ]
     if report:
         if _draws(fn, samples, dataset.element_spec, expected):
             report.append(_DRAWS)
         raise AssertionError("\n".join(report))
+
+
+def _dtypes_that_may_stay_wide(specs: Any) -> Container[str]:
+    if _compat.ON_TENSORFLOW:
+        return ()
+    dtypes = [getattr(spec, "dtype", None) for spec in tf.nest.flatten(specs)]
+    if any(dtype is not None and dtype.name in _NARROWED for dtype in dtypes):
+        return _NARROWED
+    return ("int64", "uint64")
 
 
 def _map_arrays(convert: Function, samples: Any) -> Any:
@@ -133,14 +142,24 @@ def one_element(samples: tuple[Any, ...], static: bool) -> Any:
     """A dataset whose only element is `samples`."""
 
     def batched(sample: Any) -> Any:
-        if sample is None or not sample.shape.rank or not sample.shape[0]:
+        if not sample.shape.rank or not sample.shape[0]:
             return tf.data.Dataset.from_tensors(sample)
         return tf.data.Dataset.from_tensor_slices(sample).batch(sample.shape[0])
 
     element = _map_arrays(_as_element, samples)
     if static:
         return tf.data.Dataset.from_tensors(element)
-    return tf.data.Dataset.zip(_map_arrays(batched, element))
+    arrays = [leaf for leaf in tf.nest.flatten(element) if leaf is not None]
+
+    @tf.autograph.experimental.do_not_convert
+    def assemble(*batches: Any) -> Any:
+        rest = iter(batches)
+        return tf.nest.map_structure(lambda x: x if x is None else next(rest), element)
+
+    if len(arrays) == len(tf.nest.flatten(element)):
+        return tf.data.Dataset.zip(_map_arrays(batched, element))
+    # `None` cannot be a dataset of its own.
+    return tf.data.Dataset.zip(tuple(map(batched, arrays))).map(assemble)
 
 
 def _as_native(sample: Any) -> Any:
@@ -195,7 +214,11 @@ def _as_array(value: Any) -> Any:
 
 
 def _difference(
-    actual: Any, expected: Any, may_widen: bool, rtol: float | None, atol: float | None
+    actual: Any,
+    expected: Any,
+    wide: Container[str],
+    rtol: float | None,
+    atol: float | None,
 ) -> str | None:
     def sides(one: Any, other: Any) -> str:
         return f"{one!s} in the pipeline, {other!s} eagerly"
@@ -227,18 +250,19 @@ def _difference(
     names = [
         "string" if x.dtype == object else x.dtype.name for x in (actual, expected)
     ]
-    if names[0] != names[1] and (has_dtype or "string" in names):
-        may_widen |= _compat.NATIVE == "jax" and actual.dtype.kind in "iu"
-        if not (may_widen and _NARROWED.get(names[0]) == names[1]):
-            return f"differs in dtype: {sides(*names)}"
+    dtypes = f"differs in dtype: {sides(*names)}"
+    if names.count("string") == 1:
+        return dtypes
+    allowed = (names[0], _NARROWED[names[0]] if names[0] in wide else None)
+    found = [dtypes] if has_dtype and names[1] not in allowed else []
 
     wrong = ~np.asarray(_close(actual, expected, rtol, atol))
-    if not wrong.any():
-        return None
-    first = tuple(np.argwhere(wrong)[0].tolist())
-    place = f", first at {list(first)}" if first else ""
-    values = sides(actual[first], expected[first])
-    return f"differs in {wrong.sum()} of {wrong.size} values{place}: {values}"
+    if wrong.any():
+        first = tuple(np.argwhere(wrong)[0].tolist())
+        place = f", first at {list(first)}" if first else ""
+        values = sides(actual[first], expected[first])
+        found.append(f"differs in {wrong.sum()} of {wrong.size} values{place}: {values}")
+    return ", and ".join(found) or None
 
 
 def _close(actual: Any, expected: Any, rtol: float | None, atol: float | None) -> Any:
@@ -261,6 +285,6 @@ def _draws(fn: Function, samples: tuple[Any, ...], specs: Any, expected: Any) ->
     if any(_RANDOM_OP.search(node.op) for body in bodies for node in body):
         return True
     return any(
-        _difference(one, other, may_widen=False, rtol=None, atol=None)
+        _difference(one, other, wide=(), rtol=None, atol=None)
         for _, one, other in _pairs("", call_eagerly(fn, samples), expected)
     )
