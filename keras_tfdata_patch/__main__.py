@@ -58,7 +58,9 @@ def _print_status() -> None:
     print(f"backend: {_compat.NATIVE}\n")
     print("Patches (* in place only while TensorFlow traces):")
     for patch in installation.patches:
-        print(f"{'*' if patch.while_tracing else ' '} {patch.name}: {patch.reason}")
+        others = len(patch.targets) - 1
+        name = f"{patch.name} and {others} more" if others else patch.name
+        print(f"{'*' if patch.while_tracing else ' '} {name}: {patch.reason}")
 
 
 def _main() -> int:

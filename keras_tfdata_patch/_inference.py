@@ -213,23 +213,20 @@ def _infer_tensors(fn: Function, tensors: list[Any]) -> Any:
         return _compat.tensorflow_output_spec(in_graph, *tensors)
 
 
-def _try_runs(fn: Function, make_arguments: Callable[[], Any]) -> list[Any]:
+def _try_runs(
+    fn: Function, arguments: Any, convert: Function, example: _Example
+) -> list[Any]:
     try:
-        return _run(fn, make_arguments())[:1]
+        converted = keras.tree.map_structure(lambda x: convert(x, example), arguments)
+        return _run(fn, converted)[:1]
     except Exception:
         return []  # These arguments are our own, and `fn` need not accept them.
-
-
-def _as_example(arguments: Any, convert: Function, example: _Example) -> Any:
-    return keras.tree.map_structure(lambda leaf: convert(leaf, example), arguments)
 
 
 def _run_examples(fn: Function, arguments: Any, convert: Function) -> list[Any]:
     def runs() -> Iterator[Any]:
         for example in _EXAMPLES:
-            yield from _try_runs(
-                fn, lambda example=example: _as_example(arguments, convert, example)
-            )
+            yield from _try_runs(fn, arguments, convert, example)
 
     return list(itertools.islice(runs(), 2))
 
@@ -244,7 +241,7 @@ def _run_other_phase(fn: Function, arguments: Any, convert: Function) -> list[An
     if parameter is None or kwargs.get("training") is not None:
         return []
     reversed_phase = args, {**kwargs, "training": parameter.default is not True}
-    return _try_runs(fn, lambda: _as_example(reversed_phase, convert, _EXAMPLES[0]))
+    return _try_runs(fn, reversed_phase, convert, _EXAMPLES[0])
 
 
 def _merge(runs: list[Any]) -> Any:

@@ -92,7 +92,7 @@ def _usual_batch_size() -> int | None:
     trace = _scope.state.trace
     while trace is not None and not trace.per_element:
         trace = trace.parent
-    stage = trace and trace.dataset
+    stage = None if trace is None else trace.dataset
     while stage is not None:
         size = getattr(stage, "_batch_size", None)
         if size is not None:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import itertools
 import pkgutil
 import threading
 import types
@@ -22,11 +23,11 @@ class MissingTargetError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Patch:
-    """One attribute to replace, and why.
+    """One replacement, where it goes, and why.
 
     Attributes:
         owner: `"module"` or `"module:Class"`, or several of them.
-        attribute: The name to replace on each owner.
+        attribute: The name to replace on each owner, or several of them.
         replace: Makes the new value from the old one.
         reason: What goes wrong without this patch.
         while_tracing: Keep it in place only while some thread is in a
@@ -38,7 +39,7 @@ class Patch:
     """
 
     owner: str | tuple[str, ...]
-    attribute: str
+    attribute: str | tuple[str, ...]
     replace: Replacer
     reason: str
     while_tracing: bool = False
@@ -47,14 +48,17 @@ class Patch:
     needed: bool = True
 
     @property
-    def owners(self) -> tuple[str, ...]:
-        return (self.owner,) if isinstance(self.owner, str) else self.owner
+    def targets(self) -> list[tuple[str, str]]:
+        """Each owner with each attribute."""
+        both = ((x,) if isinstance(x, str) else x for x in (self.owner, self.attribute))
+        owners, attributes = both
+        return list(itertools.product(owners, attributes))
 
     @property
     def name(self) -> str:
-        """The target without its module, such as `Layer.__call__`."""
-        owner = self.owners[0].replace(":", ".").rpartition(".")[2]
-        return f"{owner}.{self.attribute}"
+        """The first target without its module, such as `Layer.__call__`."""
+        owner, attribute = self.targets[0]
+        return f"{owner.replace(':', '.').rpartition('.')[2]}.{attribute}"
 
 
 def around(wrapper: Function) -> Replacer:
@@ -91,15 +95,15 @@ def resolve(target: str) -> Any:
 class _AttributeSwap:
     """A patch of one attribute of one object."""
 
-    def __init__(self, patch: Patch, owner: Any) -> None:
-        self._patch, self._owner = patch, owner
+    def __init__(self, patch: Patch, owner: Any, attribute: str) -> None:
+        self._patch, self._owner, self._attribute = patch, owner, attribute
         self._old = self._new = _ABSENT
         self._prepare()
 
     def _current(self) -> Any:
-        if self._patch.attribute == "__class__":
+        if self._attribute == "__class__":
             return type(self._owner)
-        return inspect.getattr_static(self._owner, self._patch.attribute, _ABSENT)
+        return inspect.getattr_static(self._owner, self._attribute, _ABSENT)
 
     def _prepare(self) -> None:
         current = self._current()
@@ -111,7 +115,7 @@ class _AttributeSwap:
 
     def apply(self) -> None:
         self._prepare()  # Someone else may have patched it since the last time.
-        name = self._patch.attribute
+        name = self._attribute
         self._was_own = name == "__class__" or name in vars(self._owner)
         setattr(self._owner, name, self._new)
 
@@ -119,9 +123,9 @@ class _AttributeSwap:
         if self._current() is not self._new:
             return  # Someone has wrapped ours; removing it would remove theirs.
         if self._was_own:
-            setattr(self._owner, self._patch.attribute, self._old)
+            setattr(self._owner, self._attribute, self._old)
         else:
-            delattr(self._owner, self._patch.attribute)
+            delattr(self._owner, self._attribute)
 
 
 def _trampoline(*args: Any, _replacement: Function, **kwargs: Any) -> Any:
@@ -131,8 +135,8 @@ def _trampoline(*args: Any, _replacement: Function, **kwargs: Any) -> Any:
 class _CodeSwap:
     """A patch of one function object, under all of its names."""
 
-    def __init__(self, patch: Patch, owner: Any) -> None:
-        function = getattr(owner, patch.attribute, None)
+    def __init__(self, patch: Patch, owner: Any, attribute: str) -> None:
+        function = getattr(owner, attribute, None)
         if not inspect.isfunction(function):
             raise MissingTargetError("it is missing, or not a plain function")
         if function.__closure__ or function.__kwdefaults__:
@@ -159,13 +163,14 @@ _Swap = _AttributeSwap | _CodeSwap
 
 
 def _prepare(patch: Patch) -> Iterator[_Swap]:
-    for name in patch.owners:
+    swap = _CodeSwap if patch.in_place else _AttributeSwap
+    for name, attribute in patch.targets:
         owner = resolve(name)
         try:
-            yield (_CodeSwap if patch.in_place else _AttributeSwap)(patch, owner)
+            yield swap(patch, owner, attribute)
         except MissingTargetError as error:
             raise MissingTargetError(
-                f"`{name}.{patch.attribute}` cannot be patched: {error}"
+                f"`{name}.{attribute}` cannot be patched: {error}"
             ) from None
 
 

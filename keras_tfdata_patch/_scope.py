@@ -157,20 +157,17 @@ def tensorflow_scope() -> Iterator[None]:
 def native_scope() -> Iterator[None]:
     """Runs every Keras op and layer on the native backend, even in a trace.
 
-    In a `tf.data` function the block runs once, so its draws and the weights
-    that it reads become constants, and on JAX and PyTorch it cannot take
-    graph tensors. Use it as a context manager or, with the parentheses, as a
+    On JAX and PyTorch the block cannot take graph tensors. It runs once, when
+    the function is traced, so its draws and the weights that it reads become
+    constants. Use it as a context manager or, with the parentheses, as a
     decorator.
 
     Example:
 
-    >>> def add_fixed_noise(x):
-    ...     with native_scope():
-    ...         noise = keras.random.normal(())
-    ...     return x + noise
-    >>> dataset = tf.data.Dataset.from_tensors(0.0).repeat(3).map(add_fixed_noise)
-    >>> len(set(dataset.as_numpy_iterator()))
-    1
+    >>> native = keras.config.backend()
+    >>> with tensorflow_scope(), native_scope():
+    ...     keras.config.backend() == native
+    True
     """
     with changed(mode=Mode.NATIVE, expects_no_draw=False):
         yield

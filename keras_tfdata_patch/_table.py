@@ -132,21 +132,25 @@ _OPS = (
 
 _GAPS = (
     Patch(
+        "keras.src.layers.preprocessing.image_preprocessing.mix_up",
+        "ops",
+        _gaps.without_numpy_conversion,
+        reason="Given masks or boxes, `MixUp` asks a graph tensor for its value.",
+        while_tracing=True,
+    ),
+    Patch(
         "keras.src.ops.math:ViewAsComplex",
         "call",
         _gaps.call_view_as_complex,
         reason="As a node it multiplies a float by `1j`, which TensorFlow refuses.",
         while_tracing=True,
     ),
-    *(
-        Patch(
-            "keras.src.ops.linalg",
-            name,
-            _gaps.allow_unknown_sizes,
-            reason="It takes an unknown size for a wrong one.",
-            while_tracing=True,
-        )
-        for name in ("_assert_square", "_assert_a_b_compat")
+    Patch(
+        "keras.src.ops.linalg",
+        ("_assert_square", "_assert_a_b_compat"),
+        _gaps.allow_unknown_sizes,
+        reason="It takes an unknown size for a wrong one.",
+        while_tracing=True,
     ),
 )
 
@@ -160,10 +164,17 @@ _CONSTANTS = (
         needed=_FOREIGN,
     ),
     Patch(
-        "tensorflow:Tensor",
+        ("tensorflow:Tensor", "tensorflow:Variable"),
         "__getitem__",
         _tensors.index_graph_tensor,
         reason="A graph tensor refuses native indices and index arrays.",
+        while_tracing=True,
+    ),
+    Patch(
+        "tensorflow:Tensor",
+        _tensors.ARITHMETIC_OPERATORS,
+        _tensors.promote_in_layers,
+        reason="A layer could not mix integer labels or masks with floats.",
         while_tracing=True,
     ),
     Patch(
@@ -224,16 +235,13 @@ _WEIGHTS = (
         while_tracing=True,
         needed=_FOREIGN,
     ),
-    *(
-        Patch(
-            _VARIABLE,
-            name,
-            _variables.read_natively,
-            reason="Asking for a variable's number must still give a number.",
-            while_tracing=True,
-            needed=_FOREIGN,
-        )
-        for name in ("__array__", "__float__", "__int__")
+    Patch(
+        _VARIABLE,
+        ("__array__", "__float__", "__int__"),
+        _variables.read_natively,
+        reason="Asking for a variable's number must still give a number.",
+        while_tracing=True,
+        needed=_FOREIGN,
     ),
     Patch(
         _VARIABLE,
@@ -242,7 +250,6 @@ _WEIGHTS = (
         reason="`array * variable` would freeze the variable.",
         while_tracing=True,
         adds=True,
-        needed=_FOREIGN,
     ),
     Patch(
         _VARIABLE,
@@ -271,14 +278,11 @@ _WEIGHTS = (
         _iteration.before_epoch,
         reason="Optimizers bypass `assign`, and one iterator may serve many epochs.",
     ),
-    *(
-        Patch(
-            _DATASET,
-            name,
-            _iteration.before_iteration,
-            reason="Reading a dataset must start from current weights and new keys.",
-        )
-        for name in ("_apply_debug_options", "get_single_element")
+    Patch(
+        _DATASET,
+        ("_apply_debug_options", "get_single_element"),
+        _iteration.before_iteration,
+        reason="Reading a dataset must start from current weights and new keys.",
     ),
     Patch(
         f"{_DATA}.ops.iterator_ops:OwnedIterator",
@@ -309,22 +313,23 @@ _RANDOMNESS = (
         reason="It refuses a tensor as the seed, and would narrow our keys.",
         while_tracing=True,
     ),
-    *(
-        Patch(
-            _DATASET,
-            name,
-            replace,
-            reason="A function that draws needs a key for each element.",
-        )
-        for name, replace in (
-            ("map", _transformations.key_elements),
-            ("flat_map", _transformations.key_elements),
-            ("interleave", _transformations.key_elements),
-            ("reduce", _transformations.key_elements),
-            ("filter", _transformations.key_predicate),
-            ("take_while", _transformations.key_predicate),
-            ("group_by_window", _transformations.key_windows),
-        )
+    Patch(
+        _DATASET,
+        ("map", "flat_map", "interleave", "reduce"),
+        _transformations.key_elements,
+        reason="A function that draws needs a key for each element.",
+    ),
+    Patch(
+        _DATASET,
+        ("filter", "take_while"),
+        _transformations.key_predicate,
+        reason="A predicate that draws needs a key, which must not be passed on.",
+    ),
+    Patch(
+        _DATASET,
+        "group_by_window",
+        _transformations.key_windows,
+        reason="Each of its functions that draws needs keys of its own.",
     ),
     Patch(
         (
@@ -334,7 +339,7 @@ _RANDOMNESS = (
         ),
         "__init__",
         _transformations.key_elements_on_init,
-        reason="A function that draws needs a key for each element.",
+        reason="TensorFlow also makes these stages without their `Dataset` method.",
     ),
     Patch(
         f"{_DATA}.experimental.ops.data_service_ops",
@@ -411,14 +416,11 @@ _PYTHON_VALUES = (
         _predict.encode_step,
         reason="A compiled step can return only tensors.",
     ),
-    *(
-        Patch(
-            _TRAINER,
-            name,
-            _predict.decode_predictions,
-            reason="It must turn the step's codes back into Python values.",
-        )
-        for name in ("predict", "predict_on_batch")
+    Patch(
+        _TRAINER,
+        ("predict", "predict_on_batch"),
+        _predict.decode_predictions,
+        reason="It must turn the step's codes back into Python values.",
     ),
 )
 

@@ -255,7 +255,8 @@ def test_torch_compile_makes_the_same_graph_around_a_trace():
         lambda x: model(x), backend=lambda graph, _: graphs.append(graph) or graph
     )
     x = ops.convert_to_tensor(X)
-    expected = to_numpy(compiled(x))
+    expected = to_numpy(model(x))  # Keras's first call changes what Dynamo guards.
+    compiled(x)
     count = len(graphs)
     assert_allclose(mapped(model, X), expected, atol=1e-5)
     assert_allclose(to_numpy(compiled(x)), expected)

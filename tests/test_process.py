@@ -1,5 +1,7 @@
 """Importing the package, and what changes a process for good."""
 
+import re
+
 import keras
 import pytest
 from helpers import NATIVE, run_python
@@ -119,7 +121,8 @@ def test_status_command():
     assert f"keras {keras.__version__}\n" in output
     assert f"backend: {NATIVE}\n" in output
     for patch in PATCHES:
-        assert (f" {patch.name}: {patch.reason}" in output) == patch.needed
+        line = rf" {re.escape(patch.name)}\b.*: {re.escape(patch.reason)}"
+        assert bool(re.search(line, output)) == patch.needed
     assert output.count("  ok: ") == 5
 
 

@@ -47,7 +47,8 @@ def linear_model():
         lambda x, v: np.ones((), "float32") * v,
         lambda x, v: ops.ones(()) * v,
         lambda x, v: ops.abs(v),
-        lambda x, v: tf.stack([v, v])[0],
+        # On its own backend, TensorFlow raises on a list of Keras variables.
+        pytest.param(lambda x, v: tf.stack([v, v])[0], marks=foreign_only),
         lambda x, v: ops.cond(x > 0, lambda: v * 1, lambda: x),
         lambda x, v: tf.function(lambda: v * 1)(),
         lambda x, v: v,
