@@ -435,7 +435,9 @@ def _elastic_transform(original: Function, images: Any, *args: Any, **kw: Any) -
     rows = tf.cast(tf.range(height), tf.float32)[:, None] + shifts[..., -1]
     columns = tf.cast(tf.range(width), tf.float32) + shifts[..., 0]
     order, fill = _ORDERS[given["interpolation"]], given["fill_value"]
-    return restore(_interpolate(batch, [rows, columns], order, given["fill_mode"], fill))
+    return restore(
+        _interpolate(batch, [rows, columns], order, given["fill_mode"], fill)
+    )
 
 
 def without_numpy_conversion(ops: Any) -> Any:

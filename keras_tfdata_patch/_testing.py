@@ -261,7 +261,9 @@ def _difference(
         first = tuple(np.argwhere(wrong)[0].tolist())
         place = f", first at {list(first)}" if first else ""
         values = sides(actual[first], expected[first])
-        found.append(f"differs in {wrong.sum()} of {wrong.size} values{place}: {values}")
+        found.append(
+            f"differs in {wrong.sum()} of {wrong.size} values{place}: {values}"
+        )
     return ", and ".join(found) or None
 
 

@@ -6,7 +6,17 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import NATIVE, Dataset, foreign_only, graph_of, mapped, only_on, to_numpy
+from helpers import (
+    NATIVE,
+    Dataset,
+    collect,
+    count_distinct,
+    foreign_only,
+    graph_of,
+    mapped,
+    only_on,
+    to_numpy,
+)
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -154,6 +164,23 @@ def test_constants_are_computed_natively_once(where):
     assert ops.is_tensor(cached())
 
 
+@foreign_only
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x / 255.0,
+        lambda x: 1.5 - x,
+        lambda x: x > 1.5,
+        lambda x: (x > 1) * 0.5,
+        lambda x: ops.sqrt(x) * x,
+        lambda x: x + ops.cast(x, "int32") * 1000,
+    ],
+)
+def test_operators_in_a_layer_promote_as_they_do_natively(fn):
+    layer, pixels = keras.layers.Lambda(fn, output_shape=(3,)), X.astype("uint8")
+    assert_allclose(mapped(layer, pixels), to_numpy(layer(pixels)), 1e-6, strict=True)
+
+
 def test_function_is_traced_once():
     calls, dense = [], keras.layers.Dense(1)
 
@@ -233,11 +260,55 @@ def test_jax2tf_inside_a_map():
 
 
 @only_on("jax")
-def test_jax_key_as_the_seed_stays_native():
+@pytest.mark.parametrize("make_key", ["PRNGKey", "key"])
+def test_jax_key_as_the_seed_stays_native(make_key):
     import jax
 
-    key = jax.random.PRNGKey(1)
+    key = getattr(jax.random, make_key)(1)
     expected = to_numpy(keras.random.normal((3,), seed=key))
     assert_allclose(
         mapped(lambda x: x + keras.random.normal((3,), seed=key), X), X + expected
     )
+
+
+@only_on("jax")
+@pytest.mark.parametrize("make_key", ["PRNGKey", "key"])
+def test_jax_key_seeds_a_draw_on_a_graph_tensor(make_key):
+    import jax
+
+    def shuffled(seed):
+        key = getattr(jax.random, make_key)(seed)
+        return mapped(lambda x: keras.random.shuffle(x, seed=key), np.arange(20))
+
+    assert_array_equal(np.sort(shuffled(1)), np.arange(20))
+    assert_array_equal(shuffled(1), shuffled(1))
+    assert not np.array_equal(shuffled(1), shuffled(2))
+
+
+def test_image_op_without_a_seed_draws_anew_on_a_constant():
+    ramp = ops.reshape(ops.arange(64, dtype="float32"), (8, 8, 1))
+    dataset = Dataset.range(3).map(lambda _: ops.image.elastic_transform(ramp, 2, 1))
+    assert count_distinct(collect(dataset)) == 3
+
+
+@pytest.mark.parametrize("wrapped", ["before", "inside"])
+def test_remat(wrapped):
+    dense = keras.layers.Dense(2, activation="tanh")
+    expected = to_numpy(dense(X[None]))
+
+    def fn(x):
+        return ops.sin(dense(x))
+
+    remat = keras.remat(fn) if wrapped == "before" else lambda x: keras.remat(fn)(x)
+    assert_allclose(mapped(remat, X[None]), np.sin(expected), rtol=1e-5)
+
+
+@pytest.mark.parametrize("mode", ["full", "activations", "list_of_layers"])
+def test_layer_made_in_a_remat_scope(mode):
+    with keras.RematScope(mode, layer_names=["inner"]):
+        dense = keras.layers.Dense(2, activation="tanh", name="inner")
+
+    actual = mapped(lambda x: dense(x, training=False), X[None])
+
+    assert_allclose(actual, np.tanh(X[None] @ dense.kernel.numpy()), rtol=1e-5)
+    assert_allclose(actual, to_numpy(dense(X[None])), rtol=1e-5)

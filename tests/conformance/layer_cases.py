@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
-from .cases import IDS, IMAGES, LAYERS, SEQUENCES, VOLUMES, Case, X, Y, floats
+from .cases import IDS, IMAGES, LAYERS, SEQUENCES, VOLUMES, Case, X, Y, floats, ints
 
 LAYER_CASES = []
 #: The cases that draw. The sweep compares their values with the draws pinned.
@@ -86,6 +86,16 @@ WORDS = np.array([["a", "b"], ["c", "zebra"], ["b", "b"]])
 SIGNALS = floats(2, 32)
 PADDED = SEQUENCES * np.array([1, 1, 1, 0], "float32")[:, None]
 STATE = floats(3, 3)
+ANNOTATIONS = {
+    "labels": {"labels": np.eye(2, dtype="int32")},
+    "masks": {"segmentation_masks": ints(2, 8, 8, 1, high=200, dtype="uint8")},
+    "boxes": {
+        "bounding_boxes": {
+            "boxes": floats(2, 2, 4, low=0, high=3) + np.float32([0, 0, 4, 4]),
+            "labels": np.int32([[1, 257], [3, 2**24 + 1]]),
+        }
+    },
+}
 
 for rank, x in enumerate((SEQUENCES, IMAGES, VOLUMES), start=1):
     layer(f"Conv{rank}D Conv{rank}DTranspose", x, 2, 3, strides=2, padding="same")
@@ -199,3 +209,21 @@ layer("UpSampling2D", IMAGES, interpolation="bilinear", variant="bilinear")
 for name, arguments in {"GRU": [3], "LSTM": [3], "GlobalAveragePooling1D": []}.items():
     make = functools.partial(after_masking, getattr(layers, name), *arguments)
     layer(name, PADDED, make=make, variant="masked")
+
+#: Each image layer, given a dictionary with one more entry beside the images.
+ANNOTATED_CASES = [
+    Case(
+        f"layers.{name}",
+        functools.partial(
+            construct,
+            getattr(layers, name),
+            (),
+            {**arguments, "bounding_box_format": "xyxy"},
+        ),
+        ({"images": PIXELS, **annotations},),
+        variant,
+        {"training": True},
+    )
+    for name, arguments in (FIXED_IMAGE_LAYERS | RANDOM_IMAGE_LAYERS).items()
+    for variant, annotations in ANNOTATIONS.items()
+]

@@ -110,6 +110,7 @@ LOGITS, LENGTHS = floats(2, 4, 3), np.array([4, 3], "int32")
 KERNEL = Constant(floats(3, 3, 3, 2))
 CORNERS = np.tile(np.array([[0, 0], [0, 7], [7, 0], [7, 7]], "float32"), (2, 1, 1))
 AFFINE = np.array([[1, 0.2, 0.7, -0.1, 0.9, 0.4, 0, 0]] * 2, "float32")
+BRANCHES = (lambda: ops.ones(4), lambda: -ops.ones(4))
 
 ACTIVATIONS = """celu elu gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh
     leaky_relu log_sigmoid log_softmax relu relu6 selu sigmoid silu soft_shrink softmax
@@ -222,10 +223,10 @@ op("geomspace linspace logspace", UNIT[0], UNIT[1] + 1, 5)
 
 # Linear algebra and signals.
 op("cholesky det inv logdet slogdet", MATRICES)
-op("cholesky_inverse", np.linalg.cholesky(MATRICES))
+op("cholesky_inverse", np.linalg.cholesky(DEFINITE))
 op("eig", MATRICES[:1], via=by_eigenvalue)
 op("eigh qr svd", MATRICES, via=unsigned)
-op("lu_factor", floats(4, 3, 3))
+op("lu_factor", SQUARE[::-1])
 op("matrix_power", MATRICES, 3)
 op("corrcoef cov matrix_rank norm pinv", X)
 op("lstsq", X.T, VECTOR)
@@ -262,7 +263,7 @@ op("fold", floats(2, 4, 4), (3, 3), 2)
 op("psnr", X, Y, 4.0)
 
 # Functions of functions.
-op("cond", X, via=lambda op, x: op(ops.sum(x) > 0, lambda: x + 1, lambda: x * 2))
+op("cond", X, via=lambda op, x: x * op(ops.sum(x) > 0, *BRANCHES))
 op("switch", np.array(1, "int32"), [ops.sin, ops.cos], X)
 op("map vectorized_map", ops.cumsum, X)
 op("associative_scan", ops.add, X)
@@ -302,6 +303,8 @@ op("softmax log_softmax sparsemax", X, axis=0, variant="leading_axis")
 op("take", X, -ROW_IDS, axis=0, variant="negative")
 op("one_hot", M, 5, variant="out_of_range")
 op("inv", DEFINITE, variant="unbatched")
+op("cholesky_inverse", np.linalg.cholesky(MATRICES), variant="batched")
+op("lu_factor", floats(4, 3, 3), variant="batched")
 op("where", MASK, variant="indices")
 op("diag", VECTOR, variant="vector")
 op("dot matmul", X, VECTOR, variant="vector")

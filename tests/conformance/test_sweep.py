@@ -1,6 +1,7 @@
 """Runs every case, in every mode, through the check of `assert_matches_eager`."""
 
 import contextlib
+import re
 
 import keras
 import numpy as np
@@ -11,12 +12,27 @@ from keras_tfdata_patch import _testing
 
 from . import exceptions
 from .cases import FUNCTIONS, LAYERS, floats
-from .layer_cases import DRAWING_CASES, LAYER_CASES
+from .exceptions import NativeError
+from .layer_cases import ANNOTATED_CASES, DRAWING_CASES, LAYER_CASES
 from .op_cases import DRAW_CASES, OP_CASES
 from .pinning import pinned_draws
 
 # AutoGraph would spend longer on the tables' lambdas than the checks take.
 unconverted = tf.autograph.experimental.do_not_convert
+
+# JAX compiles each primitive of the eager call, and these have dozens.
+COSTLY_ON_JAX = re.compile(
+    "ctc_|stft|Spectrogram|_transform|_translate|attention|Attention|LSTM|GRU|RNN|Bidir"
+    "|Mix|Mosaic|Augment|Equalization|Erasing|Perspective|[aA]daptive|beta|gamma|binom"
+)
+
+
+def is_slow(case, mode, default):
+    if case.variant or mode not in default:
+        return True
+    # The other two backends still run these by default.
+    on_jax = keras.config.backend() == "jax"
+    return on_jax and bool(COSTLY_ON_JAX.search(case.name) or mode != default[0])
 
 
 def sweep(cases, default, slow):
@@ -29,7 +45,7 @@ def sweep(cases, default, slow):
                 mode,
                 id=f"{case.id}-{mode}",
                 marks=exceptions.marks(case, mode)
-                + [pytest.mark.slow] * (mode in slow or bool(case.variant)),
+                + [pytest.mark.slow] * is_slow(case, mode, default),
             )
             for case in cases
             for mode in default + slow
@@ -37,40 +53,54 @@ def sweep(cases, default, slow):
     )
 
 
+@contextlib.contextmanager
+def needs_no_pipeline():
+    """Tells a failure in native Keras from one in a pipeline."""
+    try:
+        yield
+    except Exception as error:
+        raise NativeError(f"{type(error).__name__}: {error}") from error
+
+
 def as_node(function, samples, static):
-    """`function` as a Functional model, once plain Keras has shown that it runs."""
+    """`function` as a Functional model."""
 
     def placeholder(sample):
         shape = sample.shape if static or not sample.ndim else (None, *sample.shape[1:])
         dtype = "string" if sample.dtype.kind == "U" else sample.dtype.name
         return keras.Input(batch_shape=shape, dtype=dtype)
 
+    inputs = keras.tree.map_structure(placeholder, samples)
+    model = keras.Model(keras.tree.flatten(inputs), function(*inputs))
+
     def call(*samples):
+        # Outside a pipeline, only a TensorFlow model takes strings.
+        if tf.executing_eagerly() and model.inputs[0].dtype == "string":
+            return function(*samples)
         return model(keras.tree.flatten(samples))
 
-    try:
-        inputs = keras.tree.map_structure(placeholder, samples)
-        model = keras.Model(keras.tree.flatten(inputs), function(*inputs))
-        _testing.call_eagerly(call, samples)
-    except Exception as error:
-        raise exceptions.NotInKerasError(f"{type(error).__name__}: {error}") from error
     return call
 
 
 def check(function, samples, mode):
     static = mode.endswith("static")
     if mode.startswith("node"):
-        function = as_node(function, samples, static)
-    _testing.check(unconverted(lambda *samples: function(*samples)), samples, static)
+        with needs_no_pipeline():
+            function = as_node(function, samples, static)
+    wrapped = unconverted(lambda *samples: function(*samples))
+    try:
+        _testing.check(wrapped, samples, static, exact_dtypes=True)
+    except Exception:
+        with needs_no_pipeline():
+            _testing.call_eagerly(function, samples)
+        raise
 
 
 def make_layer(case):
     """The case's layer, and a function that calls it."""
     keras.utils.set_random_seed(0)
-    try:
+    with needs_no_pipeline():
         layer = case.make()
-    except Exception as error:
-        raise exceptions.NotInKerasError(f"{type(error).__name__}: {error}") from error
 
     def call(*samples):
         # Layers with several inputs take them as a list.
@@ -93,10 +123,12 @@ def distribution_distance(one, other):
     return np.abs(shares[0] - shares[1]).max()
 
 
-def test_every_function_and_layer_has_a_case_in_the_default_run():
-    cases = [*OP_CASES, *DRAW_CASES, *LAYER_CASES]
+def test_every_function_and_layer_has_a_case():
+    cases = [*OP_CASES, *DRAW_CASES, *LAYER_CASES, *ANNOTATED_CASES]
     assert {case.id for case in cases if not case.variant} == {*FUNCTIONS, *LAYERS}
     assert len({case.id for case in cases}) == len(cases)
+    listed = {name for limit in exceptions.LIMITS for name in limit.cases.split()}
+    assert listed <= {case.id for case in cases}
 
 
 @sweep(OP_CASES, ["call-unknown", "node-unknown"], ["call-static", "node-static"])
@@ -118,6 +150,13 @@ def test_layer(case, mode):
             # Biases of zero and scales of one would hide a weight that is ignored.
             for index, weight in enumerate(layer.weights):
                 weight.assign(floats(*weight.shape, low=0.1, high=0.9, seed=index))
+        check(call, case.samples, mode)
+
+
+@sweep(ANNOTATED_CASES, [], ["unbuilt-unknown"])
+def test_image_layer_with_annotations(case, mode):
+    _, call = make_layer(case)
+    with pinned_draws():
         check(call, case.samples, mode)
 
 

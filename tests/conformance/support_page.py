@@ -1,0 +1,68 @@
+"""Writes the generated parts of docs/support.md.
+
+Run `python -m tests.conformance.support_page` in the repository's root.
+"""
+
+import re
+from pathlib import Path
+
+from .cases import FUNCTIONS, LAYERS
+from .exceptions import BACKENDS, LIMITS, Kind
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "support.md"
+_TITLES = {"jax": "JAX", "torch": "PyTorch", "tensorflow": "TensorFlow"}
+
+
+def score(names, backend):
+    """How many of `names` match in every case, and how many the backend has."""
+    absent, failing = set(), set()
+    for limit in (limit for limit in LIMITS if backend in limit.backends):
+        if limit.kind is not Kind.NOT_IN_KERAS:
+            failing.update(case.partition(":")[0] for case in limit.cases.split())
+        elif not limit.modes:
+            absent.update(limit.cases.split())
+    present = set(names) - absent
+    return len(present - failing), len(present)
+
+
+def _table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _totals():
+    def cell(names, backend):
+        passing, present = score(names, backend)
+        return f"{passing} of {present} ({passing / present:.1%})"
+
+    return _table(
+        ["Backend", "Functions", "Layers"],
+        [[_TITLES[b], cell(FUNCTIONS, b), cell(LAYERS, b)] for b in BACKENDS],
+    )
+
+
+def _limits(kind):
+    def row(limit):
+        backends = ", ".join(_TITLES[backend] for backend in limit.backends)
+        return [
+            ", ".join(f"`{case}`" for case in limit.cases.split()),
+            "all" if limit.backends == BACKENDS else backends,
+            limit.cause,
+        ]
+
+    rows = [row(limit) for limit in LIMITS if limit.kind is kind]
+    return _table(["Case", "Backend", "Cause"], rows)
+
+
+def regenerate(page):
+    """`page`, with new text between each `<!-- name -->` and `<!-- end -->`."""
+    parts = {"totals": _totals()} | {kind.name.lower(): _limits(kind) for kind in Kind}
+    for name, text in parts.items():
+        start = f"<!-- {name} -->\n"
+        (old,) = re.findall(f"{start}.*?(?=<!-- end -->)", page, re.DOTALL)
+        page = page.replace(old, start + text)
+    return page
+
+
+if __name__ == "__main__":
+    PAGE.write_text(regenerate(PAGE.read_text()))
