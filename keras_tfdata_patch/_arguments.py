@@ -10,6 +10,8 @@ from keras_tfdata_patch import _compat, _values
 from keras_tfdata_patch._patching import Function
 
 _BY_KEYWORD_ONLY = ("training", "mask")
+#: The types for which `check_positional` may refuse a lone argument.
+RAW_DATA = (*_values.NUMBERS, str, list, tuple)
 
 
 def accept_python_values(original: Function) -> Function:

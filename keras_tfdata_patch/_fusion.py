@@ -113,7 +113,7 @@ def _compile(segment: list[Any], results: list[Any], constants: Constants) -> li
         given = dict(zip(inputs, tensors, strict=True))
         for ref in sources.keys() - inputs.keys():
             given[ref] = tf.constant(known[ref], sources[ref].dtype)
-        copies = _graph_editing.copy_ops(segment, given)
+        copies = _graph_editing.copy_ops(segment, given, _xla_ops.copy_for_xla)
         return [copies[tensor.ref()] for tensor in results]
 
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs.values()]

@@ -1,6 +1,6 @@
 """Copies, evaluates and rewires the ops of a graph that is being traced."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow as tf
@@ -25,11 +25,15 @@ def copy_op(op: Any, inputs: list[Any]) -> list[Any]:
     return list(copy.outputs)
 
 
-def copy_ops(ops: Iterable[Any], replaced: dict[Any, Any]) -> dict[Any, Any]:
+def copy_ops(
+    ops: Iterable[Any],
+    replaced: dict[Any, Any],
+    copy: Callable[[Any, list[Any]], list[Any]] = copy_op,
+) -> dict[Any, Any]:
     """Copies `ops`. `replaced`, and the result, map `tensor.ref()` to a new tensor."""
     new = dict(replaced)
     for op in ops:
-        outputs = copy_op(op, [new.get(x.ref(), x) for x in op.inputs])
+        outputs = copy(op, [new.get(x.ref(), x) for x in op.inputs])
         new.update(zip((x.ref() for x in op.outputs), outputs, strict=True))
     return new
 

@@ -30,7 +30,7 @@ def route_call(original: Function) -> Function:
 
     @functools.wraps(original)
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if len(args) != 1 or not _compat.native_is_tensor(args[0]):
+        if len(args) != 1 or isinstance(args[0], _arguments.RAW_DATA):
             _arguments.check_positional(self, args)
         if state.mode is None or not _scope.routing():
             return original(self, *args, **kwargs)

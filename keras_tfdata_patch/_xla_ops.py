@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._graph_editing import Constants, size_of
+from keras_tfdata_patch._graph_editing import Constants, copy_op, size_of
 
 _ELEMENTWISE = """
     Abs Add AddN AddV2 BitwiseAnd BitwiseOr BitwiseXor Cast Ceil ClipByValue
@@ -72,4 +72,15 @@ def _differs_in_xla(op: Any, constants: Constants) -> bool:
     if op.type == "GatherV2":
         indices, axis = (constants.get(tensor) for tensor in op.inputs[1:])
         return bool(np.any((indices < 0) | (indices >= op.inputs[0].shape[int(axis)])))
+    if op.type in ("Max", "Min"):
+        return bool(dtype.is_floating)  # XLA would pass over a NaN.
     return op.type in _FLOATS_ONLY and not dtype.is_floating
+
+
+def copy_for_xla(op: Any, inputs: list[Any]) -> list[Any]:
+    """Copies `op`, so that under XLA it gives what it gives without."""
+    outputs = copy_op(op, inputs)
+    if op.type in ("Maximum", "Minimum") and inputs[1].dtype.is_floating:
+        # XLA passes on a NaN in the first operand only.
+        return [tf.where(tf.math.is_nan(inputs[1]), inputs[1], outputs[0])]
+    return outputs

@@ -125,6 +125,32 @@ def test_overflowing_cast_matches():
     assert assert_same_as_plain(lambda: fn, STATIC) == 1
 
 
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda x: ops.maximum(x, 4.0) + ops.relu(x),
+        lambda x: ops.minimum(4.0, x),
+        lambda x: ops.maximum(x[..., :1], x),
+        lambda x: ops.max(x * 2, axis=-1),
+    ],
+)
+def test_nan_is_not_hidden(select):
+    def fn(x):
+        return select(ops.log(ops.cast(x, "float32") - 99.5))
+
+    assert assert_same_as_plain(lambda: fn, STATIC) == 1
+
+
+def test_weighted_layers_keep_the_fusion_of_tensorflow(caplog):
+    def make():
+        convolution = layers.Conv2D(8, 3, activation="relu")
+        return keras.Sequential([layers.Rescaling(0.1, 1), convolution])
+
+    with caplog.at_level(logging.INFO, "keras_tfdata_patch"):
+        assert assert_same_as_plain(make, UNKNOWN) == 1
+    assert "product before it): BiasAdd, Relu" in caplog.text
+
+
 def test_index_out_of_range_is_still_an_error():
     def fn(x):
         return tf.gather(photometric(x), ops.cast(x[0, 0, 0] * 0 + 9, "int32")) * 2 + 1
