@@ -1,19 +1,19 @@
-"""Runs a Keras pipeline on the workers of the `tf.data` service.
+r"""Runs a Keras pipeline on the workers of the `tf.data` service.
 
 The pipeline is a plain TensorFlow graph, so the workers need TensorFlow only:
 no Keras backend, and not this package. Run with no argument, this starts a
 dispatcher and two workers on localhost, and stops them at the end.
 
-For real hosts, use one version of TensorFlow everywhere, on a network that you
-trust: the service has no authentication. On the host named `dispatcher`:
+The service has no authentication, so run it on a network that you trust. For real
+hosts, use one version of TensorFlow everywhere. On the host named `dispatcher`:
 
-    python -c "import tensorflow as tf; s = tf.data.experimental.service
-    s.DispatchServer(s.DispatcherConfig(port=5050)).join()"
+    python -c "import tensorflow as tf; s = tf.data.experimental.service; \
+      s.DispatchServer(s.DispatcherConfig(port=5050)).join()"
 
 On each worker:
 
-    python -c "import tensorflow as tf; s = tf.data.experimental.service
-    s.WorkerServer(s.WorkerConfig('dispatcher:5050', '$(hostname):%port%')).join()"
+    python -c "import tensorflow as tf; s = tf.data.experimental.service; \
+      s.WorkerServer(s.WorkerConfig('dispatcher:5050', '$(hostname):%port%')).join()"
 
 On the host that trains:
 
@@ -40,14 +40,15 @@ service = tf.data.experimental.service
 # A server lives until its input closes, so it ends even if this process is killed.
 SERVER = """
 import sys
+sys.modules["keras"] = None  # TensorFlow would import it, and has no need to.
 import tensorflow as tf
 
 service = tf.data.experimental.service
-if len(sys.argv) == 1:
+if sys.argv[1] == "dispatcher":
     server = service.DispatchServer()
     print(server.target, flush=True)
 else:
-    server = service.WorkerServer(service.WorkerConfig(sys.argv[1], "localhost:%port%"))
+    server = service.WorkerServer(service.WorkerConfig(input(), "localhost:%port%"))
     print("ready", flush=True)
 sys.stdin.read()
 """
@@ -58,8 +59,8 @@ def local_service(num_workers=2):
     """Starts a dispatcher and its workers, and yields the dispatcher's address."""
     with contextlib.ExitStack() as stack:
 
-        def start(*arguments):
-            command = [sys.executable, "-c", SERVER, *arguments]
+        def start(role):
+            command = [sys.executable, "-c", SERVER, role]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             process = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
             stack.callback(process.kill)
@@ -70,9 +71,11 @@ def local_service(num_workers=2):
                 raise RuntimeError("A server did not start. Its error is above.")
             return line
 
-        target = wait_for(start())
-        workers = [start(target.removeprefix("grpc://")) for _ in range(num_workers)]
+        dispatcher = start("dispatcher")
+        workers = [start("worker") for _ in range(num_workers)]
+        target = wait_for(dispatcher)
         for worker in workers:
+            print(target.removeprefix("grpc://"), file=worker.stdin, flush=True)
             wait_for(worker)
         yield target
 
@@ -120,7 +123,7 @@ def main(target=None):
         dataset = make_dataset(x_train, y_train, target)
         images = np.concatenate([x for _ in range(2) for x, _ in dataset])
         model.fit(
-            dataset.repeat(), steps_per_epoch=100, epochs=3, shuffle=False, verbose=2
+            dataset.repeat(), steps_per_epoch=50, epochs=3, shuffle=False, verbose=2
         )
 
     distinct = len(np.unique(images, axis=0))

@@ -7,11 +7,13 @@ Data: a four-channel EEG recording, from Matplotlib's sample data.
 
 from pathlib import Path
 
+import torch  # Before TensorFlow: some builds crash in the other order.
+
+# isort: split
 import grain
 import keras
 import numpy as np
 import tensorflow as tf
-import torch
 from keras import layers, ops
 from matplotlib import cbook
 from matplotlib.figure import Figure
