@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import tensorflow as tf
 
-from keras_tfdata_patch import _compat, _fusion, _graph_editing, _scope
+from keras_tfdata_patch import _compat, _fusion, _graph_editing, _scope, _tf_internals
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,15 +46,16 @@ def jit_compile(fn: Callable[P, T]) -> Callable[P, T]:
     def compiled(*args: P.args, **kwargs: P.kwargs) -> T:
         return _call(fn, args, kwargs)
 
-    return compiled
+    # Otherwise AutoGraph would take this for `fn`, whose name it bears.
+    return _tf_internals.autograph_artifact(compiled)
 
 
 def _call(fn: Callable[..., T], args: Any, kwargs: Any) -> T:
     if _scope.state.trace is None or tf.executing_eagerly():
         return fn(*args, **kwargs)
-    # AutoGraph stops at this package, so hand `fn` to it as `tf.data` would.
-    autograph = tf.__internal__.autograph
-    converted = autograph.tf_convert(fn, autograph.control_status_ctx())
+    # AutoGraph stops at the wrapper, so hand `fn` to it as `tf.data` would.
+    context = _tf_internals.ag_ctx.ControlStatusCtx(_tf_internals.ag_ctx.Status.ENABLED)
+    converted = tf.__internal__.autograph.tf_convert(fn, context)
     if not (_scope.in_pipeline() and _scope.routing()):
         return converted(*args, **kwargs)
     graph = tf.compat.v1.get_default_graph()

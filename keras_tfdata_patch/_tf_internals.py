@@ -2,7 +2,9 @@
 
 from tensorflow.core.framework.dataset_metadata_pb2 import Metadata
 from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.python.autograph.core import ag_ctx
 from tensorflow.python.autograph.core.config_lib import DoNotConvert
+from tensorflow.python.autograph.impl.api import autograph_artifact
 from tensorflow.python.data.ops import debug_mode
 from tensorflow.python.data.ops.dataset_ops import UnaryDataset
 from tensorflow.python.data.ops.dataset_ops import _VariantDataset as VariantDataset
@@ -31,6 +33,8 @@ __all__ = [
     "StructuredFunctionWrapper",
     "UnaryDataset",
     "VariantDataset",
+    "ag_ctx",
+    "autograph_artifact",
     "debug_mode",
     "in_save_context",
     "numpy_getitem",

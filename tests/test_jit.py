@@ -1,5 +1,6 @@
 """`jit_compile` gives the plain function's results, and compiles what pays."""
 
+import functools
 import logging
 
 import keras
@@ -180,6 +181,12 @@ def test_native_call_and_decorated_method():
     assert mapped(lambda x: Double()(x, training=True), 1.0) == 2
     with pytest.raises(TypeError, match="function, a layer or a model"):
         jit_compile(3)
+
+
+def test_autograph_has_nothing_to_warn_of(caplog):
+    assert mapped(jit_compile(lambda x: x + 1), 1) == 2
+    assert mapped(jit_compile(functools.partial(ops.add, 1)), 1) == 2
+    assert "AutoGraph could not" not in caplog.text
 
 
 def test_log_says_what_was_compiled_and_why_not(caplog):
