@@ -282,11 +282,13 @@ def _close(actual: Any, expected: Any, rtol: float | None, atol: float | None) -
 
 def _draws(fn: Function, samples: tuple[Any, ...], specs: Any, expected: Any) -> bool:
     """Whether `fn` has a random op, or draws in Python, as with `np.random`."""
-    graph = tf.function(fn).get_concrete_function(*specs).graph.as_graph_def()
-    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
-    if any(_RANDOM_OP.search(node.op) for body in bodies for node in body):
+    again = _pairs("", call_eagerly(fn, samples), expected)
+    if any(_difference(one, other, (), None, None) for _, one, other in again):
         return True
-    return any(
-        _difference(one, other, wide=(), rtol=None, atol=None)
-        for _, one, other in _pairs("", call_eagerly(fn, samples), expected)
-    )
+    # A draw with a fixed seed repeats, but each backend has its own stream.
+    try:
+        graph = tf.function(fn).get_concrete_function(*specs).graph.as_graph_def()
+    except ValueError:  # `fn` makes variables, which only `tf.data` allows.
+        return False
+    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
+    return any(_RANDOM_OP.search(node.op) for body in bodies for node in body)

@@ -113,6 +113,22 @@ def test_draws_are_explained(fn):
         assert_matches_eager(fn, X)
 
 
+@foreign_only
+def test_draw_with_a_fixed_seed_is_explained():
+    with pytest.raises(AssertionError, match="draws random numbers"):
+        assert_matches_eager(
+            lambda x: keras.random.dropout(x, 0.5, seed=1), np.ones(99)
+        )
+
+
+def test_function_that_makes_a_layer_gets_its_report():
+    def fn(x):
+        return layers.Dense(1, kernel_initializer="ones")(x) * (x.shape[0] or 1)
+
+    with pytest.raises(AssertionError, match="differs in 3 of 3 values"):
+        assert_matches_eager(fn, X)
+
+
 def test_error_in_the_pipeline_says_so():
     with pytest.raises(TypeError) as error:
         assert_matches_eager(lambda x: x / float(x.shape[0]), X)

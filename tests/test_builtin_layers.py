@@ -56,19 +56,21 @@ def test_labels_masks_and_boxes_are_those_of_the_eager_call(name, policy):
 
     assert_array_equal(actual["labels"], LABELS, strict=True)
     masks = "segmentation_masks"
-    assert_array_equal(actual[masks], eager[masks], strict=True)
+    # Exact for integers. Before 3.16, Keras interpolates masks as floats.
+    assert_allclose(actual[masks], eager[masks], rtol=1e-6, strict=True)
     actual, eager = actual["bounding_boxes"], eager["bounding_boxes"]
     assert_array_equal(actual["labels"], eager["labels"], strict=True)
     assert_allclose(actual["boxes"], eager["boxes"], atol=1e-5, strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "bool"])
-def test_mask_keeps_its_dtype_and_follows_the_image(dtype):
+def test_mask_has_the_eager_dtype_and_follows_the_image(dtype):
     flip = layers.RandomFlip(seed=0)
     masks = (IMAGES > 127).astype(dtype)
     dataset = Dataset.from_tensors({"images": IMAGES, "segmentation_masks": masks})
+    eager = to_numpy(flip({"images": IMAGES, "segmentation_masks": masks}))
     for sample in dataset.repeat(4).map(flip).as_numpy_iterator():
-        expected = (sample["images"] > 127).astype(dtype)
+        expected = (sample["images"] > 127).astype(eager["segmentation_masks"].dtype)
         assert_array_equal(sample["segmentation_masks"], expected, strict=True)
 
 

@@ -59,7 +59,14 @@ def test_device_chosen_by_the_function_is_kept():
     [
         keras.activations.softmax,
         lambda x: keras.losses.MeanSquaredError()(x, x * 3),
-        lambda x: keras.utils.to_categorical(ops.cast(x, "int32"), 5),
+        pytest.param(
+            lambda x: keras.utils.to_categorical(ops.cast(x, "int32"), 5),
+            marks=pytest.mark.xfail(
+                NATIVE == "torch",
+                reason="Keras gives integers on PyTorch, and floats elsewhere.",
+                raises=AssertionError,
+            ),
+        ),
         lambda x: keras.applications.densenet.preprocess_input(x[None, None]),
         lambda x: ops.cond(ops.sum(x) > 1, lambda: ops.ones(3), lambda: x),
         lambda x: ops.fori_loop(0, 3, lambda i, total: total + x, ops.zeros(3)),

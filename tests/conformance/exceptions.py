@@ -174,7 +174,7 @@ LIMITS = (
     Limit(
         Kind.RAISES,
         "layers.TorchModuleWrapper",
-        "It holds PyTorch code. Rewrite it with `keras.ops`, or move it into the model.",
+        "It holds PyTorch code. Rewrite it with `keras.ops`, or move it to the model.",
         ("torch",),
         modes="unbuilt|call",
         message="move it into the model",
@@ -182,7 +182,7 @@ LIMITS = (
     Limit(
         Kind.RAISES,
         "layers.JaxLayer",
-        "Once built for one batch size, Keras's `jax2tf` wrapper refuses an unknown one.",
+        "Once built for one batch size, its `jax2tf` wrapper refuses an unknown one.",
         ("tensorflow",),
         modes="call-unknown",
         message="JaxLayer.call",
