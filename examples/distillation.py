@@ -48,8 +48,10 @@ def make_dataset(images, labels, teacher):
         guesses = teacher(images)
         is_labelled = labels != UNLABELLED
         targets = ops.where(is_labelled, labels, ops.argmax(guesses, axis=-1))
-        # A guess counts only once the teacher is sure of it.
-        weights = ops.where(is_labelled, 1.0, ops.max(guesses, axis=-1) > 0.8)
+        # A guess counts once the teacher is sure, and for less than a label, or
+        # early mistakes would outvote the labels and confirm themselves.
+        is_sure = ops.cast(ops.max(guesses, axis=-1) > 0.8, "float32")
+        weights = ops.where(is_labelled, 1.0, 0.1 * is_sure)
         return noise(images, training=True), targets, weights
 
     return (
@@ -62,7 +64,7 @@ def make_dataset(images, labels, teacher):
 
 
 def share_with_target(dataset):
-    return np.mean([weights for _, _, weights in dataset.as_numpy_iterator()])
+    return np.mean([weights > 0 for _, _, weights in dataset.as_numpy_iterator()])
 
 
 def main():
