@@ -340,7 +340,8 @@ def _interpolate(
         if fill_mode == "constant":
             valid = tf.reduce_all(inside == tf.stack(wanted, axis=-1), axis=-1)
             values = tf.where(valid[per_channel], values, tf.cast(fill_value, dtype))
-        total += values * math.prod(weight for _, weight in corner)[per_channel]
+        weight: Any = math.prod(share for _, share in corner)
+        total += values * weight[per_channel]
     return tf.cast(tf.round(total) if inputs.dtype.is_integer else total, inputs.dtype)
 
 
@@ -548,8 +549,8 @@ def _associative_scan(
 
     def double(reach: Any, parts: Sequence[Any]) -> Any:
         earlier, later = (
-            tf.nest.pack_sequence_as(elems, [_between(x, *ends, axis) for x in parts])
-            for ends in ((None, length - reach), (reach, None))
+            tf.nest.pack_sequence_as(elems, [_between(x, a, b, axis) for x in parts])
+            for a, b in ((None, length - reach), (reach, None))
         )
         return 2 * reach, [
             tf.ensure_shape(

@@ -128,6 +128,14 @@ LIMITS = (
     ),
     Limit(
         Kind.DIFFERS,
+        "layers.RandomPerspective:masks",
+        "PyTorch's `perspective_transform` casts the corner points to the dtype of an "
+        "integer mask, which then no longer fits its image. The pipeline is right.",
+        ("torch",),
+        message=r"output\['segmentation_masks'\] differs in \d+ of",
+    ),
+    Limit(
+        Kind.DIFFERS,
         each("layers", "Hashing IntegerLookup TextVectorization"),
         "Dtype only. The indices are int64 in a pipeline, as they are without this "
         "package, and the eager call narrows them to int32.",
@@ -225,6 +233,12 @@ LIMITS = (
         ),
         "The layer refuses this entry of a sample dictionary. `Mosaic` takes labels "
         "only as floats.",
+    ),
+    Limit(
+        Kind.NOT_IN_KERAS,
+        each("layers", "AugMix:masks CutMix:labels MixUp:labels MixUp:masks"),
+        "The eager call cannot multiply integer labels or masks by floats.",
+        ("tensorflow",),
     ),
     Limit(
         Kind.NOT_IN_KERAS,
