@@ -71,13 +71,18 @@ def test_device_chosen_by_the_function_is_kept():
         lambda x: ops.cond(ops.sum(x) > 1, lambda: ops.ones(3), lambda: x),
         lambda x: ops.fori_loop(0, 3, lambda i, total: total + x, ops.zeros(3)),
         lambda x: ops.while_loop(lambda y: ops.sum(y) < 50, lambda y: y * 2, x),
-        lambda x: ops.multiply(x, np.array([0.5, 1.0, 2.0])),
     ],
 )
 def test_result_and_dtype_match_the_native_call(fn):
     expected, actual = to_numpy(fn(ops.convert_to_tensor(X))), mapped(fn, X)
     assert actual.dtype == expected.dtype
     assert_allclose(actual, expected, rtol=1e-5)
+
+
+def test_float64_array_is_promoted_by_the_native_rule():
+    actual = mapped(lambda x: ops.multiply(x, np.array([0.5, 1.0, 2.0])), X)
+    assert actual.dtype == keras.backend.result_type("float32", "float64")
+    assert_allclose(actual, [0.5, 2.0, 8.0])
 
 
 def test_function_decorated_before_the_trace():
