@@ -1,8 +1,9 @@
 """Faults in Keras's TensorFlow backend, closed for graph tensors only.
 
 Each fix takes Keras's function, and hands over to it whatever it gets right.
-These fixes reach `fit` on the TensorFlow backend too, so one that would change
-a result there is marked `other_backends_only`.
+Some code ran as TensorFlow without us: all of it on that backend, and Keras's
+preprocessing layers on any. A fix that would change a result there is marked
+`changes_results`, and is off there.
 """
 
 import functools
@@ -21,11 +22,14 @@ from keras_tfdata_patch import _compat, _scope
 from keras_tfdata_patch._patching import Function, around
 
 _fixes: dict[Function, Function] = {}
+_changing_fixes: dict[Function, Function] = {}
 
 
 def closed(function: Function) -> Function:
     """Returns the version of a TensorFlow backend op to use on graph tensors."""
-    return _fixes.get(function, function)
+    if _compat.ON_TENSORFLOW or _scope.state.in_keras_data_layer:
+        return _fixes.get(function, function)
+    return _changing_fixes.get(function) or _fixes.get(function, function)
 
 
 def _backend_op(module: str, name: str) -> Any:
@@ -36,12 +40,12 @@ def _backend_op(module: str, name: str) -> Any:
 
 
 def _closes(
-    module: str, *names: str, other_backends_only: bool = False
+    module: str, *names: str, changes_results: bool = False
 ) -> Callable[[Function], Function]:
     def register(fix: Function) -> Function:
-        if not (other_backends_only and _compat.ON_TENSORFLOW):
-            for original in filter(None, (_backend_op(module, n) for n in names)):
-                _fixes[original] = functools.partial(fix, original)
+        fixes = _changing_fixes if changes_results else _fixes
+        for original in filter(None, (_backend_op(module, name) for name in names)):
+            fixes[original] = functools.partial(fix, original)
         return fix
 
     return register
@@ -131,6 +135,15 @@ def _isin(
     return ~found if invert else found
 
 
+@_closes("numpy", "roll")
+def _roll(original: Function, x: Any, shift: Any, axis: Any = None) -> Any:
+    """Keras takes only Python integers as the shift along an axis."""
+    if axis is None or not any(map(tf.is_tensor, tf.nest.flatten(shift))):
+        return original(x, shift, axis)
+    shifts, axes = (tf.reshape(_int32_vector(each), [-1]) for each in (shift, axis))
+    return tf.roll(_tensor(x), shifts + 0 * axes, axes + 0 * shifts)  # Broadcast.
+
+
 @_closes("numpy", "digitize")
 def _digitize(original: Function, x: Any, bins: Any) -> Any:
     """Keras iterates over the bins, which a graph cannot do with a tensor.
@@ -151,7 +164,7 @@ def _digitize(original: Function, x: Any, bins: Any) -> Any:
     return search(x)
 
 
-@_closes("numpy", "searchsorted", other_backends_only=True)
+@_closes("numpy", "searchsorted", changes_results=True)
 def _searchsorted(
     original: Function, sorted_sequence: Any, values: Any, side: str = "left"
 ) -> Any:
@@ -252,7 +265,7 @@ def _lstsq(original: Function, a: Any, b: Any, rcond: Any = None) -> Any:
     return tf.tensordot(pseudo_inverse, b, axes=1)
 
 
-@_closes("linalg", "lu_factor", other_backends_only=True)
+@_closes("linalg", "lu_factor", changes_results=True)
 def _lu_factor(_: Function, a: Any) -> Any:
     """Keras returns a permutation, where it promises LAPACK's row swaps."""
     lu, wanted = tf.linalg.lu(a)
@@ -385,7 +398,7 @@ def _arguments(function: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
     return call.arguments
 
 
-@_closes("image", "affine_transform", other_backends_only=True)
+@_closes("image", "affine_transform", changes_results=True)
 def _affine_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
     """With `fill_mode="wrap"`, TensorFlow's kernel does not blend across the seam."""
     given = _arguments(original, *args, **kwargs)
@@ -488,7 +501,7 @@ def _outputs_without_running(function: Function) -> Any:
     return outputs[0]
 
 
-@_closes("core", "scan", other_backends_only=True)
+@_closes("core", "scan", changes_results=True)
 def _scan(
     original: Function,
     f: Function,
@@ -563,7 +576,7 @@ def _associative_scan(
     return tf.nest.pack_sequence_as(elems, oriented(parts))
 
 
-@_closes("core", "slice_update", other_backends_only=True)
+@_closes("core", "slice_update", changes_results=True)
 def _slice_update(_: Function, inputs: Any, start_indices: Any, updates: Any) -> Any:
     """Keras's XLA op compiles anew for each shape, and takes a negative start for 0."""
     inputs = _tensor(inputs)

@@ -158,7 +158,8 @@ def call_data_layer(original: Function, layer: Any, inputs: Any, **kwargs: Any) 
     if not _is_symbolic_call(inputs):
         with _scope.pipeline_device():
             inputs = _prepare_inputs(layer, inputs)
-    return super(_compat.KerasDataLayer, layer).__call__(inputs, **kwargs)
+    with _scope.changed(in_keras_data_layer=True):
+        return super(_compat.KerasDataLayer, layer).__call__(inputs, **kwargs)
 
 
 def _prepare_inputs(layer: Any, inputs: Any) -> Any:

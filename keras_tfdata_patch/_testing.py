@@ -32,6 +32,8 @@ def assert_matches_eager(
     """Asserts that `fn` gives the same answer in `Dataset.map` as eagerly.
 
     It cannot compare random draws, so turn them off, as with `training=False`.
+    Cast images to floats first: in a pipeline Keras's image layers do so, and
+    eagerly some of them round back to uint8.
 
     `fn` is mapped over the samples twice: with the leading dimension of every
     array unknown, as after `Dataset.batch`, and with static shapes. Both

@@ -268,3 +268,24 @@ def test_dropout_at_a_rate_from_the_element():
     assert set(values.ravel()) == {0, 4}
     assert_array_equal(values[:, 0], values[:, 1])
     assert_allclose((values == 0).mean(), 0.75, atol=0.02)
+
+
+@pytest.mark.parametrize("axis", [1, -1, (0, 1)])
+def test_roll_by_a_tensor(axis):
+    def roll(x):
+        return ops.roll(x, ops.shape(x)[0] - 2, axis)
+
+    assert_array_equal(batched(roll, X), np.roll(X, 3, axis))
+
+
+def test_built_in_layer_wraps_as_it_does_without_the_import():
+    layer = keras.layers.RandomTranslation((0, 0), (0.25, 0.25), fill_mode="wrap")
+    expected = tf.raw_ops.ImageProjectiveTransformV3(
+        images=IMAGES,
+        transforms=[[1, 0, -1.5, 0, 1, 0, 0, 0]],
+        output_shape=(8, 6),
+        fill_value=0.0,
+        interpolation="BILINEAR",
+        fill_mode="WRAP",
+    )
+    assert_allclose(mapped(layer, IMAGES), expected, atol=1e-6)

@@ -1,0 +1,75 @@
+"""The README and the manual run, and agree with the package."""
+
+import re
+
+import pytest
+from helpers import ROOT
+
+import keras_tfdata_patch
+from keras_tfdata_patch._table import PATCHES
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SOURCES = sorted((ROOT / "keras_tfdata_patch").glob("*.py"))
+
+
+def text_of(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def code_of(page):
+    return "\n".join(
+        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
+    )
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda p: p.name)
+def test_code_runs(page, tmp_path):
+    script = tmp_path / "page.py"  # AutoGraph reads a function's source.
+    script.write_text(code_of(page))
+    exec(compile(script.read_text(), script, "exec"), {"__name__": "page"})
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(
+        r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()
+    ):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings
+            ]
+
+
+@pytest.mark.once
+def test_readme_lists_every_page():
+    assert [p.name for p in PAGES[1:] if p.name not in PAGES[0].read_text()] == []
+
+
+@pytest.mark.once
+def test_every_patch_has_a_place_in_the_proposal():
+    rows = re.findall(
+        r"^- \*\*Retires:\*\* (.*)", text_of("upstream-proposal.md"), re.M
+    )
+    placed = [name for row in rows for name in re.findall("`(.*?)`", row)]
+    assert sorted(placed) == sorted(patch.name for patch in PATCHES)
+
+
+@pytest.mark.once
+def test_every_public_name_and_module_is_described():
+    for name in keras_tfdata_patch.__all__:
+        assert f"`{name}(" in text_of("api.md")
+    for source in SOURCES:
+        assert f"`{source.stem}" in text_of("architecture.md")
+
+
+@pytest.mark.once
+def test_every_listed_error_is_one_that_the_package_raises():
+    source = re.sub(r'"\s+f?"', "", "".join(path.read_text() for path in SOURCES))
+    table = text_of("errors.md").partition("## Errors\n")[2]
+    messages = re.findall(r"^\| `(.*?)`", table, re.M)
+    assert messages
+    assert [message for message in messages if message not in source] == []
