@@ -95,12 +95,10 @@ def _segments(ops: list[Any], fusable: set[Any]) -> list[list[Any]]:
     return [groups[level] for level in sorted(groups, reverse=True)]
 
 
-def _elements_saved(segment: list[Any], results: list[Any]) -> int:
-    def written(tensor: Any) -> int:
-        return 0 if tensor.op.type in _xla_ops.VIEWS else size_of(tensor) or 0
-
-    total = sum(written(tensor) for op in segment for tensor in op.outputs)
-    return total - sum(size_of(tensor) or 0 for tensor in results)
+def _elements_saved(segment: list[Any], results: list[Any]) -> float:
+    return sum(map(_xla_ops.cost_without_xla, segment)) - sum(
+        size_of(tensor) or 0 for tensor in results
+    )
 
 
 def _compile(segment: list[Any], results: list[Any], constants: Constants) -> list[Any]:

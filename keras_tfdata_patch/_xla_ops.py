@@ -4,6 +4,7 @@ An op is listed only if XLA computes the same result on the CPU, raises the same
 errors, and gains from fusing it with its neighbours.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,21 +22,21 @@ _ELEMENTWISE = """
 """.split()
 _REDUCTIONS = ("All", "Any", "Max", "Mean", "Min", "Sum")
 _MOVES = ("BroadcastTo", "ReverseV2", "Slice", "StridedSlice", "Tile")
-#: These cost nothing without XLA.
-VIEWS = ("EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient")
+_VIEWS = ("EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient")
 
 # The inputs whose values XLA compiles in. It would compile again for each value.
 _COMPILED_IN: dict[str, slice] = {
     **dict.fromkeys(_ELEMENTWISE, slice(0)),
-    **dict.fromkeys((*_REDUCTIONS, *_MOVES, *VIEWS, "GatherV2"), slice(1, None)),
+    **dict.fromkeys((*_REDUCTIONS, *_MOVES, *_VIEWS, "GatherV2"), slice(1, None)),
     "ConcatV2": slice(-1, None),
     "Fill": slice(1),
     "Split": slice(1),
 }
 _FLOATS_ONLY = ("Div", "FloorDiv", "FloorMod", "Mean", "Pow", "RealDiv")
+_ELEMENTS_IN_A_VECTOR = 16
 _DTYPES = (
     *(tf.bool, tf.uint8, tf.uint16, tf.int8, tf.int16, tf.int32, tf.int64),
-    *(tf.float16, tf.bfloat16, tf.float32, tf.float64),
+    *(tf.float32, tf.float64),
 )
 
 
@@ -49,7 +50,7 @@ def objection(op: Any, constants: Constants) -> str | None:
     if op.type not in _COMPILED_IN or op.control_inputs:
         return "XLA lacks it, or does not run it faster"
     if any(tensor.dtype not in _DTYPES for tensor in tensors):
-        return "XLA lacks its dtype"
+        return "XLA lacks its dtype, or is slower in it"
     if any(constants.get(x) is None for x in op.inputs[_COMPILED_IN[op.type]]):
         return "XLA would compile again for each value of an argument"
     if not all(size_of(tensor) for tensor in tensors if constants.get(tensor) is None):
@@ -57,6 +58,19 @@ def objection(op: Any, constants: Constants) -> str | None:
     if _differs_in_xla(op, constants):
         return "XLA treats values that are out of range differently"
     return None
+
+
+def cost_without_xla(op: Any) -> float:
+    """Roughly, in units of one element written to a new tensor."""
+    if op.type in _VIEWS:
+        return 0
+    written = sum(size_of(tensor) or 0 for tensor in op.outputs)
+    broadcasts = any(size_of(tensor) not in (1, written) for tensor in op.inputs)
+    channels = op.outputs[0].shape[-1:].num_elements()
+    is_vectorised = not broadcasts or channels >= _ELEMENTS_IN_A_VECTOR
+    if op.type in _ELEMENTWISE and op.type != "Cast" and is_vectorised:
+        return written / 4  # TensorFlow mostly runs it in place.
+    return written
 
 
 def _is_activation_of_bias(op: Any) -> bool:
@@ -78,9 +92,30 @@ def _differs_in_xla(op: Any, constants: Constants) -> bool:
 
 
 def copy_for_xla(op: Any, inputs: list[Any]) -> list[Any]:
-    """Copies `op`, so that under XLA it gives what it gives without."""
+    """Copies `op`, in the form in which XLA gets it right and runs it fastest."""
+    if op.type in ("Mean", "Sum") and (staged := _reduce_in_stages(op, *inputs)):
+        return staged
     outputs = copy_op(op, inputs)
     if op.type in ("Maximum", "Minimum") and inputs[1].dtype.is_floating:
         # XLA passes on a NaN in the first operand only.
         return [tf.where(tf.math.is_nan(inputs[1]), inputs[1], outputs[0])]
     return outputs
+
+
+def _reduce_in_stages(op: Any, x: Any, axes: Any) -> list[Any] | None:
+    """Reduces long rows first, since XLA cannot vectorise over a few channels."""
+    if not x.shape.rank:
+        return None
+    axes = np.unique(tf.get_static_value(axes) % x.shape.rank)
+    if not axes.size or axes[-1] - axes[0] >= axes.size:
+        return None
+    before, reduced, channels = map(
+        math.prod, np.split(x.shape.as_list(), [axes[0], axes[-1] + 1])
+    )
+    row = max(n for n in range(1, math.isqrt(reduced) + 1) if reduced % n == 0)
+    if not 1 < channels < _ELEMENTS_IN_A_VECTOR <= row * channels:
+        return None
+    reduce = tf.reduce_mean if op.type == "Mean" else tf.reduce_sum
+    rows = reduce(tf.reshape(x, (before, -1, row * channels)), axis=1)
+    result = reduce(tf.reshape(rows, (before, row, channels)), axis=1)
+    return [tf.reshape(result, op.outputs[0].shape)]

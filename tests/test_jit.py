@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 from keras_tfdata_patch import jit_compile
 
 pytestmark = pytest.mark.core
-IMAGES = np.random.default_rng(0).integers(0, 256, (10, 96, 96, 3), "uint8")
+IMAGES = np.random.default_rng(0).integers(0, 256, (10, 96, 384, 3), "uint8")
 STATIC = Dataset.from_tensor_slices(IMAGES).batch(4, drop_remainder=True)
 UNKNOWN = Dataset.from_tensor_slices(IMAGES).batch(4)
 
@@ -64,7 +64,7 @@ def test_chain_with_draws_is_one_part(source):
 @pytest.mark.parametrize("source", [STATIC, UNKNOWN], ids=["static", "short_last"])
 def test_random_crop_splits_a_model_in_two(source):
     def make():
-        crop = layers.RandomCrop(80, 80)
+        crop = layers.RandomCrop(80, 320)
         return keras.Sequential(
             [layers.RandomFlip(), crop, layers.RandomContrast(0.2), layers.Rescaling(2)]
         )
@@ -142,6 +142,16 @@ def test_nan_is_not_hidden(select):
     assert assert_same_as_plain(lambda: fn, STATIC) == 1
 
 
+@pytest.mark.parametrize("reduce", [tf.reduce_mean, tf.reduce_sum])
+def test_reductions_over_any_axes(reduce):
+    def fn(x):
+        x = ops.cast(x, "float32") / 255
+        axes = (1, -2, (1, 2), (2, 0, 1), (0, 2), (), None)
+        return [(reduce(x, a), reduce(x, a, keepdims=True)) for a in axes]
+
+    assert assert_same_as_plain(lambda: fn, STATIC) == 1
+
+
 def test_weighted_layers_keep_the_fusion_of_tensorflow(caplog):
     def make():
         convolution = layers.Conv2D(8, 3, activation="relu")
@@ -203,7 +213,7 @@ STEPS = [
     lambda x, y: ops.flip(x, 1) + keras.random.normal(ops.shape(y)),
     lambda x, y: ops.cumsum(x, -1) * 0.1,
     lambda x, y: ops.concatenate([x[:, 48:], y[:, :48]], 1),
-    lambda x, y: ops.take(x, np.arange(96) // 2, axis=2),
+    lambda x, y: ops.take(x, np.arange(384) // 2, axis=2),
     lambda x, y: tf.roll(y, keras.random.randint((), 0, 9), 1) + x,
     lambda x, y: ops.sqrt(ops.abs(x) + 1) / (1 + ops.sigmoid(y)),
 ]
