@@ -134,7 +134,7 @@ REPORTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=REPORTS, nargs="+", default=list(REPORTS))
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="per measurement")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, {platform.machine()}, {platform.system()}")

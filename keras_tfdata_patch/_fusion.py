@@ -12,6 +12,8 @@ from keras_tfdata_patch._graph_editing import Constants, size_of
 # XLA gains by not writing intermediate tensors. Below this many of their
 # elements, the call into XLA costs more than that saves.
 _ELEMENTS_THAT_PAY = 2**17
+# A larger part is an unrolled Python loop, which XLA compiles and runs slowly.
+_MOST_OPS = 500
 
 
 @dataclasses.dataclass
@@ -49,6 +51,9 @@ def fuse(ops: list[Any], outputs: list[Any], report: Report) -> list[Any]:
         names = [op.type for op in segment]
         if _elements_saved(segment, results) < _ELEMENTS_THAT_PAY:
             report.left_out["too little work to pay for a call to XLA"] += names
+            continue
+        if len(segment) > _MOST_OPS:
+            report.left_out["too many ops for XLA to be faster"] += names
             continue
         try:
             compiled = _compile(segment, results, constants)

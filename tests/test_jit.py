@@ -91,6 +91,13 @@ def test_varying_shapes_are_not_compiled():
     assert assert_same_as_plain(lambda: photometric, source) == 0
 
 
+def test_unrolled_loop_is_not_compiled():
+    def histogram(x):
+        return tf.stack([tf.reduce_sum(tf.cast(x == n, "int32")) for n in range(256)])
+
+    assert assert_same_as_plain(lambda: histogram, STATIC.take(1)) == 0
+
+
 def test_small_rows_are_not_compiled():
     rows = Dataset.from_tensor_slices(np.ones((3, 32), "float32"))
     assert assert_same_as_plain(lambda: lambda x: ops.log(x + 1) * 2 - 1, rows) == 0
