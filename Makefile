@@ -6,8 +6,10 @@ TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
 
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto $(PYTEST_ARGS)
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 FOREIGN := $(filter-out tensorflow,$(BACKENDS))
+# The backends for the older releases. JAX takes twice as long as PyTorch.
+ON_OLDER := $(lastword $(FOREIGN))
 KERAS_3_15 := $(CURDIR)/.venv/keras-3.15.1
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 # Without cached bytecode, each new interpreter compiles the frameworks again.
@@ -27,6 +29,7 @@ demo: .venv/ready
 test: test-newest test-older test-third-party test-keras-slice
 
 test-all: PYTEST += --slow
+test-all: ON_OLDER := $(FOREIGN)
 test-all: test
 
 test-newest: .venv/ready
@@ -35,16 +38,20 @@ test-newest: .venv/ready
 test-older: $(OLDER_KERAS:%=.venv/keras-%/ready)
 	@for version in $(OLDER_KERAS); do \
 		export PYTHONPATH=$(CURDIR)/.venv/keras-$$version; echo "== Keras $$version"; \
-		$(call each,$(BACKENDS),$(PYTEST) -m core); done
+		$(call each,$(ON_OLDER),$(PYTEST) -m core); done
 
 test-third-party: .venv/keras-3.15.1/ready .venv/third-party/ready
 	@export PYTHONPATH=$(KERAS_3_15):$(CURDIR)/.venv/third-party; \
 		$(call each,$(FOREIGN),$(PYTEST) tests/third_party)
 
-test-keras-slice: PARTS := --name slice layers/layer_test.py random/seed_generator_test.py
-test-keras-slice keras-tests: .venv/keras-3.15.1/ready
-	@export PYTHONPATH=$(KERAS_3_15); \
-		$(call each,$(FOREIGN),$(BIN)/python tools/keras_suite.py $(PARTS))
+SUITE := OMP_NUM_THREADS=1 PYTHONPATH=$(KERAS_3_15) $(BIN)/python tools/keras_suite.py
+
+test-keras-slice: .venv/keras-3.15.1/ready
+	@$(call each,$(ON_OLDER),$(SUITE) --name slice --workers 0 \
+		layers/layer_test.py random/seed_generator_test.py)
+
+keras-tests: .venv/keras-3.15.1/ready
+	@$(call each,$(FOREIGN),$(SUITE))
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -52,7 +59,7 @@ lint: .venv/ready
 	$(BIN)/mypy
 
 bench: .venv/ready
-	$(BIN)/python benchmarks/run.py $(BENCH_ARGS)
+	$(BIN)/python benchmarks/run.py
 
 # PyPI's torch for Linux needs several GB of CUDA, so take the CPU build: from
 # a folder of wheels if pip is set up with one, or else from PyTorch's index.

@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose
 
 from keras_tfdata_patch import jit_compile
 
-pytestmark = pytest.mark.core
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 96, 384, 3), "uint8")
 STATIC = Dataset.from_tensor_slices(IMAGES).batch(4, drop_remainder=True)
 UNKNOWN = Dataset.from_tensor_slices(IMAGES).batch(4)
@@ -61,6 +60,7 @@ def test_chain_with_draws_is_one_part(source):
     assert assert_same_as_plain(lambda: photometric, source) == 1
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("source", [STATIC, UNKNOWN], ids=["static", "short_last"])
 def test_random_crop_splits_a_model_in_two(source):
     def make():
