@@ -16,8 +16,14 @@ from xml.etree import ElementTree
 PARTS = ("layers", "models", "ops/core_test.py", "random", "saving", "trainers")
 RESULTS = Path(__file__).resolve().parents[1] / "build" / "keras-tests"
 
-#: Tests of the checks that this package relaxes on purpose.
-RELAXED: dict[str, str] = {}
+#: The tests of what this package changes on purpose.
+RELAXED = {
+    "layers.layer_test.LayerTest.test_positional_arg_error": (
+        "a required parameter takes a bool by position"
+    ),
+    "layers.preprocessing.image_preprocessing.random_flip_test.RandomFlipTest."
+    "test_tf_data_compatibility": "it expects one seed's draws in a pipeline",
+}
 
 
 def run(source, parts, report, patched, workers):
@@ -25,6 +31,8 @@ def run(source, parts, report, patched, workers):
     report.unlink(missing_ok=True)
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", str(workers)]
     command += ["-c", os.devnull, "--rootdir", str(source), f"--junitxml={report}"]
+    # Our own `conftest.py` lies above `.venv`, and would import the package.
+    command += ["--confcutdir", str(source)]
     command += ["-p", "no:cacheprovider", "--continue-on-collection-errors"]
     # Keras comes first in both runs: PyTorch must be imported before TensorFlow.
     command += ["-p", "keras_tfdata_patch" if patched else "keras"]
