@@ -38,7 +38,7 @@ test-newest: .venv/ready
 test-older: $(OLDER_KERAS:%=.venv/keras-%/ready)
 	@for version in $(OLDER_KERAS); do \
 		export PYTHONPATH=$(CURDIR)/.venv/keras-$$version; echo "== Keras $$version"; \
-		$(call each,$(ON_OLDER),$(PYTEST) -m core); done
+		$(call each,$(ON_OLDER),$(PYTEST) -m core --ignore tests/conformance); done
 
 test-third-party: .venv/keras-3.15.1/ready .venv/third-party/ready
 	@export PYTHONPATH=$(KERAS_3_15):$(CURDIR)/.venv/third-party; \

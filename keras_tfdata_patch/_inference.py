@@ -238,7 +238,8 @@ def _run_other_phase(fn: Function, arguments: Any, convert: Function) -> list[An
         parameter = inspect.signature(fn).parameters.get("training")
     except ValueError:
         return []
-    if parameter is None or kwargs.get("training") is not None:
+    # Some releases of Keras pass the default on, as if the caller had given it.
+    if parameter is None or kwargs.get("training") not in (None, parameter.default):
         return []
     reversed_phase = args, {**kwargs, "training": parameter.default is not True}
     return _try_runs(fn, reversed_phase, convert, _EXAMPLES[0])
