@@ -112,9 +112,7 @@ def _keep_tensors(call_spec: Any, name: str) -> None:
             for value in call_spec.tensor_arguments_dict.values()
         )
     else:
-        call_spec.tensor_arguments_dict[name] = keras.tree.map_structure(
-            lambda leaf: leaf if hasattr(leaf, "shape") else None, argument
-        )
+        call_spec.tensor_arguments_dict[name] = _values.with_shapes_only(argument)
 
 
 def mask_tensors_only(original: Function) -> Function:

@@ -92,6 +92,23 @@ resolve("keras:Variable._maybe_autocast")
 resolve("keras:Layer._flatten_layers")
 
 
+def _stand_in_for_values() -> Any:
+    nest = types.SimpleNamespace(
+        tensor_arguments_dict={"x": [None]}, nested_tensor_argument_names=["x"]
+    )
+    try:
+        get_shapes_dict(nest)
+    except AttributeError:
+        return keras.KerasTensor(
+            (), name="python_value"
+        )  # 3.12 asks even `None` for its shape.
+    return None
+
+
+#: What holds the place of a Python value in a nest whose shapes Keras takes.
+SHAPELESS = _stand_in_for_values()
+
+
 def native_keeps_64_bits() -> bool:
     """Whether native ops promote to 64 bits when an argument has them."""
     return bool(_dtypes.result_type("float64") == "float64")

@@ -15,7 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch import _compat, _scope, _seeds
+from keras_tfdata_patch import _compat, _scope, _seeds, _values
 
 if _compat.NATIVE == "jax":
     import jax
@@ -177,9 +177,7 @@ class DataLayer(keras.Layer):
             return
         # Keras takes shapes from tensors only, and some inputs are still arrays.
         arrays = {
-            name: keras.tree.map_structure(
-                lambda leaf: leaf if hasattr(leaf, "shape") else None, value
-            )
+            name: _values.with_shapes_only(value)
             for name, value in call_spec.arguments_dict.items()
             if any(hasattr(leaf, "shape") for leaf in keras.tree.flatten(value))
         }

@@ -39,6 +39,12 @@ def plain(structure: Any) -> Any:
     return keras.tree.map_structure(convert, structure)
 
 
+def with_shapes_only(structure: Any) -> Any:
+    return keras.tree.map_structure(
+        lambda leaf: leaf if hasattr(leaf, "shape") else _compat.SHAPELESS, structure
+    )
+
+
 def same(first: Any, second: Any) -> bool:
     """Equality in which `True` is not 1, and NaN is NaN."""
     return is_python_value(first) and repr(first) == repr(second)

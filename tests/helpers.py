@@ -24,6 +24,12 @@ def only_on(*backends):
 foreign_only = only_on("jax", "torch")
 
 
+def start_seeded(seed):
+    """Seeds Keras as in a new process. 3.12 would keep its global generator."""
+    keras.backend.clear_session(free_memory=False)
+    keras.utils.set_random_seed(seed)
+
+
 def to_numpy(structure):
     def convert(leaf):
         if tf.is_tensor(leaf):

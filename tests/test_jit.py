@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import Dataset, collect, graph_of, mapped, to_numpy
+from helpers import Dataset, collect, graph_of, mapped, start_seeded, to_numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import layers, ops
@@ -32,7 +32,7 @@ def compiled_parts(dataset):
 def assert_same_as_plain(make, source, atol=1e-3):
     datasets = []
     for wrap in (jit_compile, lambda fn: fn):
-        keras.utils.set_random_seed(1)
+        start_seeded(1)
         datasets.append(source.map(wrap(make())))
     assert datasets[0].element_spec == datasets[1].element_spec
     for elements in zip(*datasets, strict=True):

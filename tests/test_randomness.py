@@ -4,7 +4,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import Dataset, collect, count_distinct, foreign_only, run_python
+from helpers import (
+    Dataset,
+    collect,
+    count_distinct,
+    foreign_only,
+    run_python,
+    start_seeded,
+)
 from keras import layers, ops
 from numpy.testing import assert_array_equal
 from scipy import stats
@@ -105,7 +112,7 @@ SOURCES = {
 
 
 def two_epochs(make, seed):
-    keras.utils.set_random_seed(seed)
+    start_seeded(seed)
     dataset = make()
     return np.concatenate([collect(dataset), collect(dataset)])
 
@@ -133,7 +140,7 @@ DECISIONS = {
 @pytest.mark.parametrize("name", DECISIONS)
 def test_random_decisions_vary_and_repeat(name):
     def run():
-        keras.utils.set_random_seed(1)
+        start_seeded(1)
         dataset = DECISIONS[name]()
         assert dataset.element_spec.shape == ()
         return [collect(dataset).tolist() for _ in range(2)]
