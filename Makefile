@@ -10,6 +10,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 FOREIGN := $(filter-out tensorflow,$(BACKENDS))
 # The backends for the older releases. JAX takes twice as long as PyTorch.
 ON_OLDER := $(lastword $(FOREIGN))
+CORE := core and not process
 KERAS_3_15 := $(CURDIR)/.venv/keras-3.15.1
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 # Without cached bytecode, each new interpreter compiles the frameworks again.
@@ -30,6 +31,7 @@ test: test-newest test-older test-third-party test-keras-slice
 
 test-all: PYTEST += --slow
 test-all: ON_OLDER := $(FOREIGN)
+test-all: CORE := core
 test-all: test
 
 test-newest: .venv/ready
@@ -38,11 +40,11 @@ test-newest: .venv/ready
 test-older: $(OLDER_KERAS:%=.venv/keras-%/ready)
 	@for version in $(OLDER_KERAS); do \
 		export PYTHONPATH=$(CURDIR)/.venv/keras-$$version; echo "== Keras $$version"; \
-		$(call each,$(ON_OLDER),$(PYTEST) -m core --ignore tests/conformance); done
+		$(call each,$(ON_OLDER),$(PYTEST) -m '$(CORE)' --ignore tests/conformance); done
 
 test-third-party: .venv/keras-3.15.1/ready .venv/third-party/ready
 	@export PYTHONPATH=$(KERAS_3_15):$(CURDIR)/.venv/third-party; \
-		$(call each,$(FOREIGN),$(PYTEST) tests/third_party)
+		$(call each,$(ON_OLDER),$(PYTEST) tests/third_party)
 
 SUITE := OMP_NUM_THREADS=1 PYTHONPATH=$(KERAS_3_15) $(BIN)/python tools/keras_suite.py
 

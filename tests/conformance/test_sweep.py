@@ -28,9 +28,9 @@ COSTLY_ON_JAX = re.compile(
 
 
 def is_slow(case, mode, default):
-    if case.variant or mode not in default:
+    if case.variant or mode not in default or keras.config.backend() == "tensorflow":
         return True
-    # The other two backends still run these by default.
+    # PyTorch still runs these by default.
     on_jax = keras.config.backend() == "jax"
     return on_jax and bool(COSTLY_ON_JAX.search(case.name) or mode != default[0])
 
