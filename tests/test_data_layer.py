@@ -144,6 +144,7 @@ def test_draws_differ_across_grain_processes(tmp_path):
 import keras, grain, numpy as np, keras_tfdata_patch
 from absl import flags
 
+@keras.saving.register_keras_serializable()  # Grain pickles the layer.
 class Noise(keras_tfdata_patch.DataLayer):
     def call(self, x):
         return x + keras.random.normal((), seed=self.seed_generator)
