@@ -33,10 +33,13 @@ def routed_module_class(module_class: type) -> type:
     them there, and `mock.patch` can still assign to them.
     """
 
+    # Not `super()`: another thread may restore the class in the middle of a call.
+    look_up: Function = module_class.__getattribute__
+
     class RoutedModule(module_class):
         def __getattribute__(self, name: str) -> Any:
             if name.startswith("__") or not _scope.routing():
-                return super().__getattribute__(name)
+                return look_up(self, name)
             twin = vars(_compat.TENSORFLOW_TWINS[self.__name__]).get(name)
             if name in _FLAGS:
                 return twin
@@ -45,7 +48,7 @@ def routed_module_class(module_class: type) -> type:
                     # A native shortcut. Without it, Keras composes the op itself.
                     raise AttributeError(f"TensorFlow has no `{name}` of its own")
             if name in _NOT_OPS or not _is_backend_function(twin):
-                return super().__getattribute__(name)
+                return look_up(self, name)
             native = vars(self).get(name, twin)
             return _dispatcher(native, twin)
 

@@ -73,8 +73,9 @@ def _value_in_training(variable: Any) -> Any:
             candidates += [value for owner, value in pairs if owner is variable]
         for value in filter(_is_readable, candidates):
             try:
-                return jax.numpy.copy(value)  # The next step will delete `value`.
-            except RuntimeError:
+                # A copy, since the next step will delete `value`.
+                return jax.numpy.copy(value).block_until_ready()
+            except (RuntimeError, ValueError):
                 continue  # It just has.
     return None
 

@@ -81,6 +81,14 @@ def test_other_threads_stay_native():
         assert type(pool.submit(ops.ones, 1).result()) is NATIVE_TENSOR
 
 
+def test_lookup_survives_the_end_of_a_trace_on_another_thread():
+    from keras.src import backend
+
+    with tensorflow_scope():
+        look_up = type(backend).__getattribute__
+    assert look_up(backend, "Variable") is backend.Variable
+
+
 def test_clear_session_inside_a_scope():
     with tensorflow_scope():
         keras.utils.clear_session(free_memory=False)
