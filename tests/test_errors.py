@@ -53,7 +53,7 @@ def test_python_if_inside_call():
 @foreign_only
 def test_wrapped_native_module():
     if NATIVE == "jax":
-        layer = layers.JaxLayer(lambda inputs: inputs)
+        layer = layers.JaxLayer(lambda params, inputs: inputs, params={})
     else:
         import torch
 
