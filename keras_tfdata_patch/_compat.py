@@ -99,9 +99,8 @@ def _stand_in_for_values() -> Any:
     try:
         get_shapes_dict(nest)
     except AttributeError:
-        return keras.KerasTensor(
-            (), name="python_value"
-        )  # 3.12 asks even `None` for its shape.
+        # 3.12 asks even `None` for its shape.
+        return keras.KerasTensor((), name="python_value")
     return None
 
 

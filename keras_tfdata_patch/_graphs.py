@@ -13,7 +13,7 @@ from keras_tfdata_patch._scope import Trace, state
 #: The name scope of the stateful ops that we add to a graph.
 OUR_OPS = "keras_tfdata_patch"
 
-_KEY_SPEC = tf.TensorSpec((), tf.int64)
+KEY_SPEC = tf.TensorSpec((), tf.int64)
 # Large and odd, so that multiplying by either permutes the 64-bit integers.
 _KEY_FACTOR = 0x5851F42D4C957F2D
 _INDEX_FACTOR = 0x2545F4914F6CDD1D
@@ -97,11 +97,11 @@ def _new_key(trace: Trace) -> Any:
         with _at_top_of(trace):
             # `_keys.take_key_as_argument` makes the placeholder an argument.
             keyed = trace.gets_keys
-            return _placeholder(_KEY_SPEC) if keyed else fresh_entropy()
+            return _placeholder(KEY_SPEC) if keyed else fresh_entropy()
     calls = itertools.count()
     return hidden_argument(
         trace,
         object(),
-        _KEY_SPEC,
+        KEY_SPEC,
         lambda: fold(execution_key(), next(calls)),
     )

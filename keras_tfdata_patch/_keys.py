@@ -86,7 +86,7 @@ class KeyStream(_tf_internals.VariantDataset):
         self.is_nested = not tf.executing_eagerly()
         self.was_iterated = False
         self.epochs = _epochs(_graphs.execution_key())
-        spec = tf.TensorSpec((), tf.int64)
+        spec = _graphs.KEY_SPEC
         counter = _counter(on_worker=False)
         if self.is_nested:
             counter.add_to_graph()
@@ -110,7 +110,7 @@ def take_key_as_argument(function: Any, key: Any) -> Any:
     position = len(tf.nest.flatten(graph.structured_input_signature))
     graph.inputs.insert(position, key)
     arguments, _ = graph.structured_input_signature
-    graph.structured_input_signature = ((*arguments, tf.TensorSpec((), key.dtype)), {})
+    graph.structured_input_signature = ((*arguments, _graphs.KEY_SPEC), {})
     keyed = _tf_internals.ConcreteFunction.from_func_graph(graph, None, function._attrs)
     keyed._unkeyed = function  # It dismantles the shared graph when it is freed.
     if not tf.executing_eagerly():
