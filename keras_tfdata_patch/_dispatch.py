@@ -139,16 +139,6 @@ def _beyond_native(value: Any) -> bool:
     return _compat.NATIVE == "jax" and from_element and _is_64_bit(value)
 
 
-def _narrow(value: Any) -> Any:
-    """Narrows NumPy's default dtypes, as the native backend would."""
-    if isinstance(value, np.ndarray | np.generic):
-        if value.dtype == np.float64:
-            return value.astype(np.float32)
-        if value.dtype == np.int64 and np.all(value.astype(np.int32) == value):
-            return value.astype(np.int32)
-    return value
-
-
 def _run_on_tensorflow(twin: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     if _scope.in_pipeline():
         # cuDNN cannot run on the CPU, and asking for it initialises the GPU.
@@ -168,7 +158,7 @@ def _convert_arguments(arguments: Any) -> Any:
     with _scope.changed(mode=Mode.NATIVE):
         keeps_64_bits = _compat.native_keeps_64_bits()
     if not keeps_64_bits and not any(map(_is_64_bit, _tensors.leaves(arguments))):
-        arguments = _tensors.map_leaves(_narrow, arguments)
+        arguments = _tensors.map_leaves(_tensors.narrow, arguments)
     return _tensors.map_leaves(_as_callback, arguments)
 
 

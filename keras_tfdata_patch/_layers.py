@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_tfdata_patch import (
     _arguments,
     _compat,
+    _data_layer,
     _scope,
     _seeds,
     _staleness,
@@ -83,7 +84,10 @@ def _call_as_tensorflow(original: Function, layer: Any, args: Any, kwargs: Any) 
         )
     _remember_attributes(layer)
     try:
-        with _scope.changed(in_layer=True), _scope.pipeline_device():
+        with (
+            _scope.changed(in_layer=True, native_operators=_is_written_natively(layer)),
+            _scope.pipeline_device(),
+        ):
             outputs = original(layer, *args, **kwargs)
     finally:
         shape = _build_after_call.pop(id(layer), _ABSENT)
@@ -91,6 +95,13 @@ def _call_as_tensorflow(original: Function, layer: Any, args: Any, kwargs: Any) 
         with _scope.outside_graph():
             layer.build(shape)
     return outputs
+
+
+def _is_written_natively(layer: Any) -> bool:
+    # Layers that get graph tensors without us too must keep their results.
+    if _compat.ON_TENSORFLOW or isinstance(layer, _compat.KerasDataLayer):
+        return False
+    return layer._convert_input_args or isinstance(layer, _data_layer.DataLayer)
 
 
 def _remember_attributes(layer: Any) -> None:

@@ -50,6 +50,8 @@ class _State(threading.local):
     eager: bool = False
     #: Inside a layer that runs as TensorFlow.
     in_layer: bool = False
+    #: Inside a layer that was written for the native backend's operators.
+    native_operators: bool = False
     #: Inside one of Keras's own preprocessing layers, which work without us.
     in_keras_data_layer: bool = False
     #: Inside a layer that runs natively, and must be stopped if it draws.

@@ -10,6 +10,7 @@ from keras_tfdata_patch import (
     _iteration,
     _layers,
     _mirrors,
+    _operators,
     _predict,
     _restart,
     _scope,
@@ -172,9 +173,16 @@ _CONSTANTS = (
     ),
     Patch(
         "tensorflow:Tensor",
-        _tensors.ARITHMETIC_OPERATORS,
-        _tensors.promote_in_layers,
-        reason="A layer could not mix integer labels or masks with floats.",
+        _operators.OTHERS,
+        _operators.promote,
+        reason="In a layer they would refuse mixed dtypes, or truncate a constant.",
+        while_tracing=True,
+    ),
+    Patch(
+        "tensorflow:Tensor",
+        _operators.DIVISION,
+        _operators.promote_to_float,
+        reason="The same, and a layer would get float64 from two integers.",
         while_tracing=True,
     ),
     Patch(

@@ -107,6 +107,16 @@ def to_native(value: Any) -> Any:
     return value.numpy() if isinstance(value, tf.Tensor) else value
 
 
+def narrow(value: Any) -> Any:
+    """Narrows NumPy's default dtypes, as the native backend would."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype == np.float64:
+            return value.astype(np.float32)
+        if value.dtype == np.int64 and np.all(value.astype(np.int32) == value):
+            return value.astype(np.int32)
+    return value
+
+
 def _fits(array: Any, dtype: Any) -> bool:
     """Whether `dtype` holds the values of `array`, to within rounding."""
     if dtype.is_floating or dtype.is_complex:
@@ -151,36 +161,6 @@ def accept_native_operands(
                     )
                 preferred_dtype = None
     return original(value, dtype, name, as_ref, preferred_dtype, *args, **kwargs)
-
-
-ARITHMETIC_OPERATORS = (
-    *(
-        f"__{side}{name}__"
-        for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
-        for side in ("", "r")
-    ),
-    *("__lt__", "__le__", "__gt__", "__ge__"),
-)
-
-
-@around
-def promote_in_layers(original: Function, tensor: Any, *args: Any, **kw: Any) -> Any:
-    """Lets a layer mix dtypes that TensorFlow's operators refuse to mix."""
-    applies = _scope.state.in_layer and len(args) == 1 and _scope.routing()
-    if applies and (_scope.in_pipeline() or not _compat.ON_TENSORFLOW):
-        tensor, *operands = _promoted(tensor, *args)
-        return original(tensor, *operands, **kw)
-    return original(tensor, *args, **kw)
-
-
-def _promoted(tensor: Any, other: Any) -> tuple[Any, Any]:
-    if isinstance(other, float) and (tensor.dtype.is_integer or tensor.dtype.is_bool):
-        return tf.cast(tensor, keras.config.floatx()), other
-    if isinstance(other, tf.Tensor) and tensor.dtype != other.dtype:
-        if all(x.dtype.is_numeric or x.dtype.is_bool for x in (tensor, other)):
-            dtype = keras.backend.result_type(tensor.dtype.name, other.dtype.name)
-            return tf.cast(tensor, dtype), tf.cast(other, dtype)
-    return tensor, other
 
 
 def _convert_list_item(item: Any) -> Any:

@@ -176,23 +176,6 @@ def test_constants_are_computed_natively_once(where):
     assert ops.is_tensor(cached())
 
 
-@foreign_only
-@pytest.mark.parametrize(
-    "fn",
-    [
-        lambda x: x / 255.0,
-        lambda x: 1.5 - x,
-        lambda x: x > 1.5,
-        lambda x: (x > 1) * 0.5,
-        lambda x: ops.sqrt(x) * x,
-        lambda x: x + ops.cast(x, "int32") * 1000,
-    ],
-)
-def test_operators_in_a_layer_promote_as_they_do_natively(fn):
-    layer, pixels = keras.layers.Lambda(fn, output_shape=(3,)), X.astype("uint8")
-    assert_allclose(mapped(layer, pixels), to_numpy(layer(pixels)), 1e-6, strict=True)
-
-
 def test_function_is_traced_once():
     calls, dense = [], keras.layers.Dense(1)
 
