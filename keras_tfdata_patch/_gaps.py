@@ -135,6 +135,34 @@ def _isin(
     return ~found if invert else found
 
 
+@_closes("numpy", "isfinite", "isinf", "isnan")
+def _test_for_special_values(original: Function, x: Any) -> Any:
+    """For integers, Keras fills a static shape."""
+    if isinstance(x, tf.Tensor) and (x.dtype.is_integer or x.dtype.is_bool):
+        x = tf.cast(x, tf.float32)
+    return original(x)
+
+
+@_closes("numpy", "select", changes_results=True)
+def _select(
+    original: Function, condlist: Any, choicelist: Any, default: Any = 0
+) -> Any:
+    """Keras promotes by NumPy's rules, which make float64 of integers and floats."""
+    choices = [_tensor(choice) for choice in choicelist]
+    kind = type(default) if type(default) in (int, float) else _tensor(default).dtype
+    dtype = keras.backend.result_type(*(x.dtype for x in choices), kind)
+    choices = [tf.cast(choice, dtype) for choice in choices]
+    return original(condlist, choices, _tensor(default, dtype))
+
+
+@_closes("numpy", "sum", "prod", "nansum", "nanprod", "trace", changes_results=True)
+def _accumulate(original: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """Keras accumulates uint8 in uint32, but on PyTorch in int32."""
+    if _compat.NATIVE == "torch" and tf.is_tensor(x) and x.dtype == tf.uint8:
+        x = tf.cast(x, tf.int32)
+    return original(x, *args, **kwargs)
+
+
 @_closes("numpy", "roll")
 def _roll(original: Function, x: Any, shift: Any, axis: Any = None) -> Any:
     """Keras takes only Python integers as the shift along an axis."""
@@ -284,6 +312,14 @@ def _lu_factor(_: Function, a: Any) -> Any:
     return lu, tf.while_loop(lambda step, *_: step < size, swap, (0, start, start))[2]
 
 
+@_closes("nn", "batch_normalization", "moments", changes_results=True)
+def _in_floats(original: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """Keras computes in the dtype of the input, even if that is an integer."""
+    if _tensor(x).dtype.is_integer:
+        x = tf.cast(x, keras.config.floatx())
+    return original(x, *args, **kwargs)
+
+
 @_closes("nn", "unfold")
 def _unfold(
     original: Function,
@@ -398,12 +434,23 @@ def _arguments(function: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
     return call.arguments
 
 
+@_closes("image", "perspective_transform", changes_results=True)
+def _round_integers(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Keras rounds blended integers down, where other backends take the nearest."""
+    given = _arguments(original, *args, **kwargs)
+    images = _tensor(given["images"])
+    if not images.dtype.is_integer or given["interpolation"] != "bilinear":
+        return original(*args, **kwargs)
+    blended = original(**given | {"images": tf.cast(images, tf.float32)})
+    return tf.saturate_cast(tf.round(blended), images.dtype)
+
+
 @_closes("image", "affine_transform", changes_results=True)
 def _affine_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
     """With `fill_mode="wrap"`, TensorFlow's kernel does not blend across the seam."""
     given = _arguments(original, *args, **kwargs)
     if given["fill_mode"] != "wrap" or given["interpolation"] not in _ORDERS:
-        return original(*args, **kwargs)
+        return _round_integers(original, *args, **kwargs)
     images, transform = _tensor(given["images"]), _tensor(given["transform"])
     if images.shape.rank not in (3, 4) or transform.shape.rank not in (1, 2):
         return original(*args, **kwargs)
@@ -478,6 +525,28 @@ def _fori_loop(
     if tf.is_tensor(upper) and _tensor(lower).dtype != upper.dtype:
         lower, upper = _promoted(lower, upper)
     return original(lower, upper, body_fun, init_val)
+
+
+@around
+def call_for_every_step(
+    original: Function, layer: Any, inputs: Any, training: Any = None, mask: Any = None
+) -> Any:
+    """`TimeDistributed.call` takes the batch size for an unknown number of steps."""
+    applies = _scope.routing() and (_scope.in_pipeline() or not _compat.ON_TENSORFLOW)
+    if not applies or inputs.shape[1] is not None:
+        return original(layer, inputs, training, mask)
+
+    def step(index: Any) -> Any:
+        step_mask = None if mask is None else mask[:, index, None]
+        return original(layer, inputs[:, index, None], training, step_mask)[:, 0]
+
+    model = _outputs_without_running(lambda: step(0))
+    outputs = tf.map_fn(
+        step,
+        tf.range(tf.shape(inputs)[1]),
+        fn_output_signature=tf.TensorSpec.from_tensor(model),
+    )
+    return tf.transpose(outputs, [1, 0, *range(2, outputs.shape.rank)])
 
 
 @_closes("core", "remat")

@@ -147,6 +147,13 @@ _GAPS = (
         while_tracing=True,
     ),
     Patch(
+        "keras.src.layers.rnn.time_distributed:TimeDistributed",
+        "call",
+        _gaps.call_for_every_step,
+        reason="For an unknown length it runs as many steps as the batch has rows.",
+        while_tracing=True,
+    ),
+    Patch(
         "keras.src.ops.linalg",
         ("_assert_square", "_assert_a_b_compat"),
         _gaps.allow_unknown_sizes,

@@ -57,6 +57,81 @@ def test_gcd_and_lcm_broadcast(name, dtype):
     assert_array_equal(actual, getattr(np, name)(a, b), strict=True)
 
 
+@pytest.mark.parametrize("name", ["isfinite", "isinf", "isnan"])
+def test_special_values_among_integers(name):
+    ids = np.array([[1, 2**62], [0, -3]])
+    assert_array_equal(
+        batched(op_named(name), ids), getattr(np, name)(ids), strict=True
+    )
+
+
+@foreign_only
+def test_select_of_integers_with_a_float_default():
+    ids = np.int32([1, 2, 3])
+    actual = batched(lambda x: ops.select([x > 2, x > 1], [x, -x], 0.5), ids)
+    assert_array_equal(actual, np.float32([0.5, -2, 3]), strict=True)
+
+
+@foreign_only
+def test_sum_of_uint8_has_the_native_dtype():
+    pixels = np.uint8([200, 100])
+    assert_array_equal(batched(ops.sum, pixels), to_numpy(ops.sum(pixels)), strict=True)
+
+
+@foreign_only
+def test_statistics_of_integers_are_not_rounded():
+    pixels = np.uint8([[0, 200], [1, 255]])
+
+    def standardize(x):
+        mean, variance = ops.moments(x, [0])
+        return mean, variance, ops.batch_normalization(x, mean, variance, -1, epsilon=0)
+
+    expected = pixels.mean(0), pixels.var(0), [[-1, -1], [1, 1]]
+    for one, other in zip(batched(standardize, pixels), expected, strict=True):
+        assert_allclose(one, np.float32(other), rtol=1e-5, strict=True)
+
+
+@foreign_only
+@pytest.mark.parametrize("name", ["affine_transform", "perspective_transform"])
+def test_blended_integers_are_rounded_to_the_nearest(name):
+    image = np.tile(np.uint8([0, 1, 2, 2])[None, None, :, None], (1, 4, 1, 1))
+    corners = np.float32([[[0, 0], [0, 3], [3, 0], [3, 3]]])
+    three_quarters_left = {
+        "affine_transform": [np.float32([[1, 0, 0.75, 0, 1, 0, 0, 0]])],
+        "perspective_transform": [corners + np.float32([0.75, 0]), corners],
+    }[name]
+    actual = batched(lambda x: getattr(ops.image, name)(x, *three_quarters_left), image)
+    assert_array_equal(actual[0, 1, :3, 0], np.uint8([1, 2, 2]), strict=True)
+
+
+def of_unknown_length(sequences):
+    """One batch, with a static size, in which the number of steps is unknown."""
+    rows = Dataset.from_tensor_slices(sequences)
+    return rows.map(
+        lambda x: tf.compat.v1.placeholder_with_default(x, [None, *x.shape[1:]])
+    ).batch(len(sequences), drop_remainder=True)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 5])
+def test_time_distributed_runs_every_step(steps):
+    videos = np.random.default_rng(0).normal(size=(2, steps, 3)).astype("float32")
+    layer = keras.layers.TimeDistributed(keras.layers.Dense(4))
+    actual = of_unknown_length(videos).map(layer).get_single_element()
+    assert_allclose(actual, videos @ layer.layer.kernel.numpy(), atol=1e-6, strict=True)
+
+
+def test_time_distributed_hands_on_the_mask_and_draws_for_each_step():
+    class Noise(keras.Layer):
+        def call(self, x, mask=None):
+            return keras.random.uniform((2, 1)) * ops.cast(mask, "float32")[:, None]
+
+    layer, mask = keras.layers.TimeDistributed(Noise()), np.eye(2, 5) == 0
+    batch = of_unknown_length(np.ones((2, 5, 1), "float32"))
+    actual = batch.map(lambda x: layer(x, mask=tf.constant(mask))).get_single_element()
+    assert_array_equal(actual[..., 0] > 0, mask)
+    assert len(np.unique(actual)) == mask.sum() + 1
+
+
 def test_gcd_refuses_floats():
     with pytest.raises(TypeError, match="must be integers"):
         batched(ops.gcd, X, X)

@@ -12,6 +12,8 @@ import pytest
 
 BACKENDS = ("jax", "torch", "tensorflow")
 FOREIGN = ("jax", "torch")
+#: The modes of `test_harder_inputs.py`, which the totals leave out.
+HARDER = ("unknown_sizes", "uint8")
 
 
 class NativeError(Exception):
@@ -44,6 +46,8 @@ def each(prefix, names):
 
 # Only the dtype is reported, so the values are equal.
 WIDER = r"^[^\n]*differs in dtype: int64 in the pipeline, int32 eagerly\.$"
+KEPT_UINT8 = r"differs in dtype: uint8 in the pipeline, float32 eagerly\.$"
+FEW_VALUES = r"differs in \d of \d{3} values"
 
 LIMITS = (
     Limit(
@@ -78,6 +82,14 @@ LIMITS = (
         ("jax",),
         modes="call|static",
         message="1 of 6 values",
+    ),
+    Limit(
+        Kind.DIFFERS,
+        "ops.cast:out_of_range",
+        "JAX clips a float that the integer dtype cannot hold, and the others wrap "
+        "it around. Keras specifies neither. Use `saturate_cast`.",
+        ("jax",),
+        message="values",
     ),
     Limit(
         Kind.DIFFERS,
@@ -283,6 +295,105 @@ LIMITS = (
         "The node fails when it is called.",
         ("tensorflow",),
         modes="node",
+    ),
+    Limit(
+        Kind.RAISES,
+        each("ops", "adaptive_average_pool adaptive_max_pool")
+        + " "
+        + each(
+            "layers",
+            """AdaptiveAveragePooling1D AdaptiveAveragePooling2D
+            AdaptiveAveragePooling3D AdaptiveMaxPooling1D AdaptiveMaxPooling2D
+            AdaptiveMaxPooling3D ConvLSTM1D ConvLSTM2D ConvLSTM3D""",
+        ),
+        "Keras asks for static sizes.",
+        modes="unknown_sizes",
+        message="static",
+    ),
+    Limit(
+        Kind.RAISES,
+        "ops.fold ops.image.crop_images "
+        + each(
+            "layers",
+            "RandomCrop RandomCrop:inference RandomElasticTransform RandomPerspective",
+        ),
+        "Keras computes with the sizes in Python.",
+        modes="unknown_sizes",
+        message="NoneType|as a Python `bool`|interpreted as an integer",
+    ),
+    Limit(
+        Kind.RAISES,
+        "ops.image.perspective_transform",
+        "Keras checks that there are four corner points by their static shape.",
+        modes="unknown_sizes",
+        message="Invalid start_points shape",
+    ),
+    Limit(
+        Kind.DIFFERS,
+        each("ops.image", "resize affine_transform:nearest affine_transform:wrap"),
+        "A blend that lies halfway between two levels may be rounded either way.",
+        FOREIGN,
+        modes="uint8",
+        message=FEW_VALUES,
+    ),
+    Limit(
+        Kind.DIFFERS,
+        each("ops.image", "affine_transform affine_transform:reflect"),
+        "The same.",
+        ("jax",),
+        modes="uint8",
+        message=FEW_VALUES,
+    ),
+    Limit(
+        Kind.DIFFERS,
+        "ops.image.perspective_transform",
+        "PyTorch casts the corner points to uint8. The pipeline is right.",
+        ("torch",),
+        modes="uint8",
+        message="values",
+    ),
+    Limit(
+        Kind.DIFFERS,
+        "activations.relu6 ops.relu6",
+        "Dtype only. JAX gives float32, and the others keep uint8.",
+        ("jax",),
+        modes="uint8",
+        message=KEPT_UINT8,
+    ),
+    Limit(
+        Kind.DIFFERS,
+        "ops.associative_scan",
+        "Dtype only. PyTorch gives float32, and the others keep uint8.",
+        ("torch",),
+        modes="uint8",
+        message=KEPT_UINT8,
+    ),
+    Limit(
+        Kind.DIFFERS,
+        "ops.gammainc",
+        "TensorFlow gives 0 for a result below the smallest normal float.",
+        ("torch",),
+        modes="uint8",
+        message=r"1 of 12 values.*: 0\.0 in the pipeline, [\d.]+e-40",
+    ),
+    Limit(
+        Kind.DIFFERS,
+        each("ops", "layer_normalization rms_normalization")
+        + " "
+        + each("layers", "LayerNormalization SpectralNormalization"),
+        "Keras casts the result back to uint8, and the backends treat a float that is "
+        "out of range differently. Neither is of use: cast to floats first.",
+        ("jax",),
+        modes="uint8",
+        message="values",
+    ),
+    Limit(
+        Kind.DIFFERS,
+        "layers.Attention",
+        "The scores overflow uint8. Neither side is of use: cast to floats first.",
+        FOREIGN,
+        modes="uint8",
+        message="values",
     ),
 )
 

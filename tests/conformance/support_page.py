@@ -7,16 +7,17 @@ import re
 from pathlib import Path
 
 from .cases import FUNCTIONS, LAYERS
-from .exceptions import BACKENDS, LIMITS, Kind
+from .exceptions import BACKENDS, HARDER, LIMITS, Kind
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "support.md"
 _TITLES = {"jax": "JAX", "torch": "PyTorch", "tensorflow": "TensorFlow"}
+_SWEEP = [limit for limit in LIMITS if limit.modes not in HARDER]
 
 
 def score(names, backend):
     """How many of `names` match in every case, and how many the backend has."""
     absent, failing = set(), set()
-    for limit in (limit for limit in LIMITS if backend in limit.backends):
+    for limit in (limit for limit in _SWEEP if backend in limit.backends):
         if limit.kind is not Kind.NOT_IN_KERAS:
             failing.update(case.partition(":")[0] for case in limit.cases.split())
         elif not limit.modes:
@@ -41,7 +42,7 @@ def _totals():
     )
 
 
-def _limits(kind):
+def _limits(limits):
     def row(limit):
         backends = ", ".join(_TITLES[backend] for backend in limit.backends)
         return [
@@ -50,13 +51,16 @@ def _limits(kind):
             limit.cause,
         ]
 
-    rows = [row(limit) for limit in LIMITS if limit.kind is kind]
-    return _table(["Case", "Backend", "Cause"], rows)
+    return _table(["Case", "Backend", "Cause"], list(map(row, limits)))
 
 
 def regenerate(page):
     """`page`, with new text between each `<!-- name -->` and `<!-- end -->`."""
-    parts = {"totals": _totals()} | {kind.name.lower(): _limits(kind) for kind in Kind}
+    parts = {"totals": _totals()}
+    for kind in Kind:
+        parts[kind.name.lower()] = _limits(x for x in _SWEEP if x.kind is kind)
+    for mode in HARDER:
+        parts[mode] = _limits(x for x in LIMITS if x.modes == mode)
     for name, text in parts.items():
         start = f"<!-- {name} -->\n"
         (old,) = re.findall(f"{start}.*?(?=<!-- end -->)", page, re.DOTALL)
