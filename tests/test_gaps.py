@@ -57,6 +57,11 @@ def test_gcd_and_lcm_broadcast(name, dtype):
     assert_array_equal(actual, getattr(np, name)(a, b), strict=True)
 
 
+def test_gcd_refuses_floats():
+    with pytest.raises(TypeError, match="must be integers"):
+        batched(ops.gcd, X, X)
+
+
 @pytest.mark.parametrize("name", ["isfinite", "isinf", "isnan"])
 def test_special_values_among_integers(name):
     ids = np.array([[1, 2**62], [0, -3]])
@@ -130,11 +135,6 @@ def test_time_distributed_hands_on_the_mask_and_draws_for_each_step():
     actual = batch.map(lambda x: layer(x, mask=tf.constant(mask))).get_single_element()
     assert_array_equal(actual[..., 0] > 0, mask)
     assert len(np.unique(actual)) == mask.sum() + 1
-
-
-def test_gcd_refuses_floats():
-    with pytest.raises(TypeError, match="must be integers"):
-        batched(ops.gcd, X, X)
 
 
 @pytest.mark.parametrize("invert", [False, True])

@@ -4,12 +4,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import foreign_only, mapped, to_numpy
+from helpers import foreign_only, mapped
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_tfdata_patch
-from keras_tfdata_patch import _compat
+from keras_tfdata_patch import _compat, _testing
 
 pytestmark = pytest.mark.core
 PIXELS = np.uint8([[1, 2, 200]])
@@ -25,10 +25,7 @@ def layer_of(fn, base=keras.Layer, **kwargs):
 
 
 def assert_as_natively(layer, array):
-    actual = mapped(layer, array)
-    expected = layer(ops.convert_to_tensor(array))
-    assert actual.dtype.name == keras.backend.standardize_dtype(expected.dtype)
-    assert_allclose(actual.astype(float), to_numpy(ops.cast(expected, "float32")), 1e-6)
+    _testing.check(layer, (array,), static=True, rtol=1e-6, atol=0, exact_dtypes=True)
 
 
 @foreign_only
@@ -58,6 +55,7 @@ def assert_as_natively(layer, array):
 )
 def test_operators_in_a_layer_promote_as_they_do_natively(fn):
     assert_as_natively(layer_of(fn), PIXELS)
+    assert_as_natively(keras.layers.Lambda(fn, output_shape=(3,)), PIXELS)
 
 
 @foreign_only
