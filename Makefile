@@ -9,7 +9,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 FOREIGN := $(filter-out tensorflow,$(BACKENDS))
 # The backends for the older releases. JAX takes twice as long as PyTorch.
-ON_OLDER := $(lastword $(FOREIGN))
+ON_OLDER := $(or $(lastword $(FOREIGN)),$(BACKENDS))
 CORE := core and not process
 KERAS_3_15 := $(CURDIR)/.venv/keras-3.15.1
 export TF_CPP_MIN_LOG_LEVEL ?= 2
@@ -17,20 +17,24 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 unexport PYTHONDONTWRITEBYTECODE
 
 # $(call each,backends,command) stops at the first backend on which it fails.
-each = for backend in $(1); do \
-	echo "== $@ on $$backend"; KERAS_BACKEND=$$backend $(2) || exit 1; done
+each = $(if $(1),,$(error `make $@` needs a backend that BACKENDS="$(BACKENDS)" lacks)) \
+	for backend in $(1); do \
+	echo "== $@ on $$backend"; BACKENDS='$(1)' KERAS_BACKEND=$$backend $(2) || exit 1; done
 
 .PHONY: demo test test-newest test-older test-third-party test-keras-slice test-all
-.PHONY: keras-tests lint bench
+.PHONY: check keras-tests lint bench
 .NOTPARALLEL:
 
 demo: .venv/ready
 	@$(call each,$(FOREIGN),$(BIN)/python examples/demo.py)
 
+check: lint
+	@$(call each,$(ON_OLDER),$(PYTEST) -m '$(CORE)' --ignore tests/conformance)
+
 test: test-newest test-older test-third-party test-keras-slice
 
 test-all: PYTEST += --slow
-test-all: ON_OLDER := $(FOREIGN)
+test-all: ON_OLDER := $(BACKENDS)
 test-all: CORE := core
 test-all: test
 
@@ -53,12 +57,13 @@ test-keras-slice: .venv/keras-3.15.1/ready
 		layers/layer_test.py random/seed_generator_test.py)
 
 keras-tests: .venv/keras-3.15.1/ready
-	@$(call each,$(FOREIGN),$(SUITE))
+	@$(call each,$(or $(FOREIGN),$(BACKENDS)),$(SUITE))
 
 lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/ready
 	$(BIN)/python benchmarks/run.py

@@ -9,8 +9,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import IS_FIRST_BACKEND
 
 import keras_tfdata_patch
+
+# It has no doctests, and each adapter imports on its own backend only.
+collect_ignore = ["keras_tfdata_patch/_native"]
 
 
 def pytest_addoption(parser):
@@ -19,7 +23,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     unwanted = set() if config.getoption("--slow") else {"slow"}
-    if keras.config.backend() != "jax":
+    if not IS_FIRST_BACKEND:
         unwanted.add("once")
     dropped = {i for i in items if any(m.name in unwanted for m in i.iter_markers())}
     config.hook.pytest_deselected(items=list(dropped))

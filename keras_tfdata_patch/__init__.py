@@ -14,11 +14,11 @@ from keras_tfdata_patch import _install
 __version__ = "0.1.1"
 
 with _install.explaining_failure():
+    from keras_tfdata_patch._core.scopes import native_scope, tensorflow_scope
     from keras_tfdata_patch._data_layer import DataLayer
-    from keras_tfdata_patch._inference import compute_output_spec
-    from keras_tfdata_patch._jit import jit_compile
-    from keras_tfdata_patch._scope import native_scope, tensorflow_scope
+    from keras_tfdata_patch._optimizer.jit import jit_compile
     from keras_tfdata_patch._testing import assert_matches_eager
+    from keras_tfdata_patch._values.inference import compute_output_spec
 
     _install.install()
 

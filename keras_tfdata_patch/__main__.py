@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 import keras_tfdata_patch
-from keras_tfdata_patch import _compat
 from keras_tfdata_patch._install import version_of
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import installation
 
 _ROWS = np.arange(6, dtype="float32").reshape(2, 3)
@@ -52,10 +52,10 @@ _CHECKS = (
 
 
 def _print_status() -> None:
-    modules = ("keras_tfdata_patch", "keras", "tensorflow", _compat.NATIVE)
+    modules = ("keras_tfdata_patch", "keras", "tensorflow", native.name)
     for module in dict.fromkeys(modules):
         print(module, version_of(module))
-    print(f"backend: {_compat.NATIVE}\n")
+    print(f"backend: {native.name}\n")
     print("Patches (* in place only while TensorFlow traces):")
     for patch in installation.patches:
         others = len(patch.targets) - 1

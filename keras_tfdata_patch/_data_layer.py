@@ -15,10 +15,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch import _compat, _scope, _seeds, _values
-
-if _compat.NATIVE == "jax":
-    import jax
+from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core import context, dtypes, generators, tensors
+from keras_tfdata_patch._native import native
 
 _build_lock = threading.RLock()
 _thread_numbers = itertools.count()
@@ -60,60 +59,41 @@ class _WorkerSeedGenerator(keras.random.SeedGenerator):
         self._draws: dict[tuple[int | None, int | None], int] = {}
 
     def next(self, ordered: bool = True) -> Any:
-        if _is_being_traced([]) or _compat.get_stateless_scope() is not None:
+        if _is_being_traced([]) or keras_internals.get_stateless_scope() is not None:
             return super().next(ordered)
         worker = _loader_process(self._home_process), _loader_thread(self._home_thread)
-        if worker == (None, None) or _scope.routing():
+        if worker == (None, None) or context.routing():
             return super().next(ordered)
         count = self._draws[worker] = self._draws.get(worker, 0) + 1
         if self._base_seed is None:  # Once, since JAX's `fit` may hold the state.
-            self._base_seed = _seeds.base_seed(self)
-        stream = _seeds.mix(self._base_seed, *worker) % (2**31 - 2)
+            self._base_seed = generators.base_seed(self)
+        stream = generators.mix(self._base_seed, *worker) % (2**31 - 2)
         return keras.ops.convert_to_tensor([stream, count], dtype=self.state.dtype)
 
 
 def _is_being_traced(leaves: list[Any]) -> bool:
     return (
-        _compat.is_compiling()
+        native.is_compiling()
         or not tf.executing_eagerly()
-        or _compat.in_symbolic_scope()
+        or keras_internals.in_symbolic_scope()
         or any(isinstance(leaf, keras.KerasTensor) for leaf in leaves)
-        or (
-            _compat.NATIVE == "jax"
-            and any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-        )
+        or any(map(native.is_tracer, leaves))
     )
 
 
 def _place(value: Any) -> Any:
     """Makes an array a tensor on the current device, if that keeps its dtype."""
-    if _compat.NATIVE == "jax" and isinstance(value, jax.Array):
-        device = jax.config.jax_default_device
-        if device is None or isinstance(value, jax.core.Tracer):
-            return value
-        if value.devices() == {device}:
-            return value
-        # By way of NumPy, so that the result is not committed to the device.
-        return _keeping_mask(value, jax.numpy.asarray(np.asarray(value), value.dtype))
-    if _compat.NATIVE == "torch" and _compat.native_is_tensor(value):
-        return _keeping_mask(value, keras.ops.convert_to_tensor(value, value.dtype))
-    if isinstance(value, np.ndarray) and _survives_conversion(value.dtype):
+    if native.is_tensor(value):
+        return _keeping_mask(value, native.to_current_device(value))
+    if isinstance(value, np.ndarray) and dtypes.survives_conversion(value.dtype):
         return keras.ops.convert_to_tensor(value, value.dtype.name)
     return value
 
 
 def _keeping_mask(old: Any, new: Any) -> Any:
-    if (mask := _compat.get_keras_mask(old)) is not None and new is not old:
-        _compat.set_keras_mask(new, _place(mask))
+    if (mask := keras_internals.get_keras_mask(old)) is not None and new is not old:
+        keras_internals.set_keras_mask(new, _place(mask))
     return new
-
-
-def _survives_conversion(dtype: Any) -> bool:
-    if dtype.kind not in "biuf":
-        return False
-    if _compat.NATIVE == "jax":
-        return bool(jax.dtypes.canonicalize_dtype(dtype) == dtype)
-    return _compat.ON_TENSORFLOW or dtype.kind != "u" or dtype.itemsize == 1
 
 
 @keras.saving.register_keras_serializable("keras_tfdata_patch")
@@ -147,6 +127,8 @@ class DataLayer(keras.Layer):
     3
     """
 
+    _tfdata_places_inputs = True
+
     def __init__(
         self, seed: int | None = None, device: str | None = "cpu", **kwargs: Any
     ) -> None:
@@ -166,7 +148,9 @@ class DataLayer(keras.Layer):
         self._check_super_called()
         # Loader threads may all make the first call at once.
         with contextlib.nullcontext() if self.built else _build_lock:
-            if _scope.routing() or _is_being_traced(keras.tree.flatten((args, kwargs))):
+            if context.routing() or _is_being_traced(
+                keras.tree.flatten((args, kwargs))
+            ):
                 return super().__call__(*args, **kwargs)
             with keras.device(self.device) if self.device else contextlib.nullcontext():
                 args, kwargs = keras.tree.map_structure(_place, (args, kwargs))
@@ -177,7 +161,7 @@ class DataLayer(keras.Layer):
             return
         # Keras takes shapes from tensors only, and some inputs are still arrays.
         arrays = {
-            name: _values.with_shapes_only(value)
+            name: tensors.with_shapes_only(value)
             for name, value in call_spec.arguments_dict.items()
             if any(hasattr(leaf, "shape") for leaf in keras.tree.flatten(value))
         }
@@ -188,7 +172,7 @@ class DataLayer(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
-        if _compat.is_default(self.get_config):
+        if keras_internals.is_default(self.get_config):
             return config  # Keras has recorded the constructor's arguments.
         return {**config, "seed": self.seed, "device": self.device}
 

@@ -30,6 +30,7 @@ class Patch:
         attribute: The name to replace on each owner, or several of them.
         replace: Makes the new value from the old one.
         reason: What goes wrong without this patch.
+        also: More pairs of an owner and an attribute, with the same job.
         while_tracing: Keep it in place only while some thread is in a
             TensorFlow trace or scope, so that it costs nothing otherwise.
         in_place: Replace the function's code, not its name. This reaches
@@ -42,6 +43,7 @@ class Patch:
     attribute: str | tuple[str, ...]
     replace: Replacer
     reason: str
+    also: tuple[tuple[str, str], ...] = ()
     while_tracing: bool = False
     in_place: bool = False
     adds: bool = False
@@ -52,7 +54,7 @@ class Patch:
         """Each owner with each attribute."""
         both = ((x,) if isinstance(x, str) else x for x in (self.owner, self.attribute))
         owners, attributes = both
-        return list(itertools.product(owners, attributes))
+        return [*itertools.product(owners, attributes), *self.also]
 
     @property
     def name(self) -> str:

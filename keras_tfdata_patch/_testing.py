@@ -8,15 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch import _compat, _tensors
+from keras_tfdata_patch._core import tensors
+from keras_tfdata_patch._core.dtypes import NARROWED
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
-_NARROWED = {
-    "int64": "int32",
-    "uint64": "uint32",
-    "float64": "float32",
-    "complex128": "complex64",
-}
 _HALF_PRECISION_RTOL = {"float16": 4e-3, "bfloat16": 3e-2}
 _RANDOM_OP = re.compile("Random|Multinomial|TruncatedNormal|StatelessShuffle")
 _DRAWS = (
@@ -101,7 +97,7 @@ def check(
     try:
         expected = call_eagerly(fn, samples)
     except Exception as error:
-        error.add_note(f"Raised by the eager call on the '{_compat.NATIVE}' backend.")
+        error.add_note(f"Raised by the eager call on the '{native.name}' backend.")
         raise
     wide = () if exact_dtypes else _dtypes_that_may_stay_wide(dataset.element_spec)
     report = [
@@ -116,11 +112,11 @@ def check(
 
 
 def _dtypes_that_may_stay_wide(specs: Any) -> Container[str]:
-    if _compat.ON_TENSORFLOW:
+    if not native.is_foreign:
         return ()
     dtypes = [getattr(spec, "dtype", None) for spec in tf.nest.flatten(specs)]
-    if any(dtype is not None and dtype.name in _NARROWED for dtype in dtypes):
-        return _NARROWED
+    if any(dtype is not None and dtype.name in NARROWED for dtype in dtypes):
+        return NARROWED
     return ("int64", "uint64")
 
 
@@ -137,7 +133,7 @@ def _map_arrays(convert: Function, samples: Any) -> Any:
 def _as_element(sample: Any) -> Any:
     if sample is None or isinstance(sample, tf.RaggedTensor | tf.SparseTensor):
         return sample
-    return tf.convert_to_tensor(_tensors.map_leaves(_tensors.to_tensorflow, sample))
+    return tf.convert_to_tensor(tensors.map_leaves(tensors.to_tensorflow, sample))
 
 
 def one_element(samples: tuple[Any, ...], static: bool) -> Any:
@@ -169,10 +165,10 @@ def _as_native(sample: Any) -> Any:
     if not isinstance(tensor, tf.Tensor) or tensor.dtype == tf.string:
         return tensor
     array = np.asarray(tensor.numpy())
-    native = keras.ops.convert_to_tensor(array)
-    if array.dtype.kind in "iu" and (_tensors.to_numpy(native) != array).any():
+    converted = keras.ops.convert_to_tensor(array)
+    if array.dtype.kind in "iu" and (tensors.to_numpy(converted) != array).any():
         return array  # JAX would wrap a large id that `fn` only passes on.
-    return native
+    return converted
 
 
 def call_eagerly(fn: Function, samples: tuple[Any, ...]) -> Any:
@@ -204,9 +200,9 @@ def _outline(value: Any) -> str:
 
 
 def _as_array(value: Any) -> Any:
-    if _tensors.is_foreign(value):
+    if tensors.is_foreign(value):
         dtype = tf.as_dtype(keras.backend.standardize_dtype(value.dtype))
-        return _tensors.to_numpy(value).astype(dtype.as_numpy_dtype)
+        return tensors.to_numpy(value).astype(dtype.as_numpy_dtype)
     if isinstance(value, list | tuple):
         return np.array([_as_array(item) for item in value])
     array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
@@ -245,7 +241,7 @@ def _difference(
             return f"differs in row lengths: {sides(*rows)}"
         actual, expected = actual.flat_values, expected.flat_values
 
-    has_dtype = all(hasattr(leaf, "dtype") for leaf in _tensors.leaves(expected))
+    has_dtype = all(hasattr(leaf, "dtype") for leaf in tensors.leaves(expected))
     actual, expected = _as_array(actual), _as_array(expected)
     if actual.shape != expected.shape:
         return f"differs in shape: {sides(actual.shape, expected.shape)}"
@@ -255,7 +251,7 @@ def _difference(
     dtypes = f"differs in dtype: {sides(*names)}"
     if names.count("string") == 1:
         return dtypes
-    allowed = (names[0], _NARROWED[names[0]] if names[0] in wide else None)
+    allowed = (names[0], NARROWED[names[0]] if names[0] in wide else None)
     found = [dtypes] if has_dtype and names[1] not in allowed else []
 
     wrong = ~np.asarray(_close(actual, expected, rtol, atol))

@@ -14,6 +14,9 @@ import tensorflow as tf
 ROOT = Path(__file__).resolve().parents[1]
 NATIVE = keras.config.backend()
 Dataset = tf.data.Dataset
+#: The backends on which `make` is running these tests, one after the other.
+BACKENDS = os.environ.get("BACKENDS", NATIVE).split()
+IS_FIRST_BACKEND = NATIVE == BACKENDS[0]
 
 
 def only_on(*backends):

@@ -9,7 +9,7 @@ import keras_tfdata_patch
 from keras_tfdata_patch._table import PATCHES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SOURCES = sorted((ROOT / "keras_tfdata_patch").glob("*.py"))
+SOURCES = sorted((ROOT / "keras_tfdata_patch").rglob("*.py"))
 
 
 def text_of(name):
@@ -59,11 +59,11 @@ def test_every_patch_has_a_place_in_the_proposal():
 
 
 @pytest.mark.once
-def test_every_public_name_and_module_is_described():
+def test_every_public_name_and_wing_is_described():
     for name in keras_tfdata_patch.__all__:
         assert f"`{name}(" in text_of("api.md")
-    for source in SOURCES:
-        assert f"`{source.stem}" in text_of("architecture.md")
+    for part in (ROOT / "keras_tfdata_patch").glob("_[a-z]*"):
+        assert f"`{part.stem}`" in text_of("architecture.md")
 
 
 @pytest.mark.once

@@ -9,7 +9,7 @@ import subprocess
 import keras
 import numpy as np
 import pytest
-from helpers import NATIVE, ROOT, Dataset, count_distinct, to_numpy
+from helpers import BACKENDS, NATIVE, ROOT, Dataset, count_distinct, to_numpy
 from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
@@ -18,7 +18,8 @@ EXAMPLES = sorted(path.stem for path in (ROOT / "examples").glob("*.py"))
 
 
 def usually_on(backend):
-    return (lambda test: test) if backend == NATIVE else pytest.mark.slow
+    chosen = backend if backend in BACKENDS else BACKENDS[0]
+    return (lambda test: test) if chosen == NATIVE else pytest.mark.slow
 
 
 @pytest.fixture

@@ -1,0 +1,160 @@
+"""The Keras internals that we use, and all that differs between releases.
+
+Releases are told apart by their layout, never by their version string.
+"""
+
+import importlib
+import types
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras.src import backend as _backend
+from keras.src.backend import config as _config
+from keras.src.backend.common import dtypes as _dtypes
+
+from keras_tfdata_patch._compat.attributes import require_attributes
+from keras_tfdata_patch._patching import MissingTargetError, resolve
+
+NATIVE: str = _config.backend()
+if NATIVE not in ("jax", "tensorflow", "torch"):
+    raise MissingTargetError(
+        f"the '{NATIVE}' backend is not supported. Set `KERAS_BACKEND` to "
+        "'jax', 'torch' or 'tensorflow'"
+    )
+
+_TENSORFLOW = "keras.src.backend.tensorflow"
+_tensorflow = importlib.import_module(_TENSORFLOW)
+
+# 3.16 moved `backend.numpy` and its siblings to `backend.ops.numpy`.
+_OPS = "ops." if hasattr(_tensorflow, "ops") else ""
+HAS_CALL_FN = hasattr(resolve("keras.src.ops.operation"), "ElementwiseUnaryOperation")
+HAS_X64_MODE = hasattr(_config, "x64_mode")
+HAS_GRAD = hasattr(keras.ops, "grad")
+
+_SUBMODULES = [
+    *(_OPS + name for name in ("core", "image", "linalg", "math", "nn", "numpy")),
+    "random",
+    *(("ops", "rnn") if _OPS else ()),
+]
+
+#: Each module in which Keras looks up ops, and its TensorFlow counterpart.
+TENSORFLOW_TWINS: dict[str, types.ModuleType] = {
+    "keras.src.backend": _tensorflow,
+    _TENSORFLOW: _tensorflow,
+    **{
+        f"keras.src.backend.{backend}.{name}": resolve(f"{_TENSORFLOW}.{name}")
+        for backend in (NATIVE, "tensorflow")
+        for name in _SUBMODULES
+    },
+}
+
+
+def tensorflow_op(family: str, name: str) -> Any:
+    """The TensorFlow backend's function, or `None` if Keras has no such op yet.
+
+    `family` is `core`, `image`, `linalg`, `math`, `nn`, `numpy` or `random`.
+    """
+    module = f"{_TENSORFLOW}.{'' if family == 'random' else _OPS}{family}"
+    function = vars(TENSORFLOW_TWINS[module]).get(name)
+    public = keras.random if family == "random" else getattr(keras.ops, family, None)
+    if function is None and any(hasattr(x, name) for x in (public, keras.ops, keras)):
+        raise MissingTargetError(f"`{module}.{name}` is missing")
+    return function
+
+
+def is_tensorflow_op(value: object) -> bool:
+    """Whether `value` is a function of Keras's TensorFlow backend."""
+    return isinstance(value, types.FunctionType) and value.__module__.startswith(
+        _TENSORFLOW
+    )
+
+
+_native_core = f"keras.src.backend.{NATIVE}.{_OPS}core"
+native_is_tensor = resolve(f"{_native_core}:is_tensor")
+native_to_numpy = resolve(f"{_native_core}:convert_to_numpy")
+native_output_spec = _backend.compute_output_spec
+tensorflow_output_spec = _tensorflow.compute_output_spec
+
+KerasDataLayer = resolve("keras.src.layers.preprocessing.data_layer:DataLayer")
+ImageLayer = resolve(
+    "keras.src.layers.preprocessing.image_preprocessing."
+    "base_image_preprocessing_layer:BaseImagePreprocessingLayer"
+)
+get_global_attribute = resolve(
+    "keras.src.backend.common.global_state:get_global_attribute"
+)
+get_keras_mask = resolve("keras.src.backend.common.masking:get_keras_mask")
+set_keras_mask = resolve("keras.src.backend.common.masking:set_keras_mask")
+get_stateless_scope = resolve(
+    "keras.src.backend.common.stateless_scope:get_stateless_scope"
+)
+in_symbolic_scope = resolve("keras.src.backend.common.symbolic_scope:in_symbolic_scope")
+get_shapes_dict = resolve("keras.src.layers.layer:get_shapes_dict")
+is_default = resolve("keras.src.utils.python_utils:is_default")
+global_seed_generator = resolve("keras.src.random.seed_generator:global_seed_generator")
+require_attributes(
+    {
+        "keras:Function": (
+            "_assert_input_compatibility _inputs _nodes_by_depth _outputs_struct "
+            "_run_through_graph"
+        ),
+        "keras:Layer": (
+            "_allow_non_tensor_positional_args _call_has_training_arg _call_signature "
+            "_check_super_called _convert_input_args _flatten_layers _inbound_nodes "
+            "_maybe_build"
+        ),
+        "keras:Sequential": "_functional",
+        "keras:Variable": "_dtype _initializer _maybe_autocast _value",
+        "keras.layers:Lambda": "_output_shape",
+        "keras.src.layers.layer:Layer.get_config": "_is_default",
+        "keras.src.ops.node:Node": "_keras_history",
+        "keras.src.trainers.data_adapters.tf_dataset_adapter:TFDatasetAdapter": (
+            "_dataset"
+        ),
+        "keras.src.utils.backend_utils:DynamicBackend": "_backend",
+    }
+)
+
+
+def _stand_in_for_values() -> Any:
+    nest = types.SimpleNamespace(
+        tensor_arguments_dict={"x": [None]}, nested_tensor_argument_names=["x"]
+    )
+    try:
+        get_shapes_dict(nest)
+    except AttributeError:
+        # 3.12 asks even `None` for its shape.
+        return keras.KerasTensor((), name="python_value")
+    return None
+
+
+#: What holds the place of a Python value in a nest whose shapes Keras takes.
+SHAPELESS = _stand_in_for_values()
+
+
+def native_keeps_64_bits() -> bool:
+    """Whether native ops promote to 64 bits when an argument has them."""
+    return bool(_dtypes.result_type("float64") == "float64")
+
+
+def answer_explicit_x64(applies: Callable[[], bool]) -> Callable[[Any], Any]:
+    """A `Patch.replace` that keeps 64-bit dtypes wherever `applies()`."""
+    if HAS_X64_MODE:
+        return lambda original: lambda: "explicit_x64" if applies() else original()
+
+    class Narrowing(dict[str, str]):
+        def get(self, dtype: str, default: Any = None) -> Any:
+            if dtype in ("int64", "float64") and applies():
+                return dtype
+            return super().get(dtype, default)
+
+    return Narrowing
+
+
+#: Where the patch that `answer_explicit_x64` makes belongs.
+X64_TARGET = (
+    ("keras.src.backend.config", "x64_mode")
+    if HAS_X64_MODE
+    else ("keras.src.backend.common.dtypes", "BIT64_TO_BIT32_DTYPE")
+)

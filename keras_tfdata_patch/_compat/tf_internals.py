@@ -1,0 +1,72 @@
+"""The private parts of TensorFlow that traces and datasets need."""
+
+from tensorflow.core.framework.dataset_metadata_pb2 import Metadata
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.python.autograph.core.config_lib import DoNotConvert
+from tensorflow.python.data.ops import debug_mode
+from tensorflow.python.data.ops.dataset_ops import UnaryDataset
+from tensorflow.python.data.ops.dataset_ops import _VariantDataset as VariantDataset
+from tensorflow.python.data.ops.structured_function import (
+    StructuredFunctionWrapper as Wrapper,
+)
+from tensorflow.python.data.util import structure
+from tensorflow.python.eager.polymorphic_function.concrete_function import (
+    ConcreteFunction,
+)
+from tensorflow.python.ops.control_flow_v2_func_graphs import (
+    CondBranchFuncGraph,
+    ControlFlowFuncGraph,
+)
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+from tensorflow.python.saved_model.save_context import in_save_context
+
+from keras_tfdata_patch._compat.attributes import require_attributes
+
+__all__ = [
+    "ConcreteFunction",
+    "CondBranchFuncGraph",
+    "ControlFlowFuncGraph",
+    "DoNotConvert",
+    "GraphDef",
+    "Metadata",
+    "ResourceVariable",
+    "UnaryDataset",
+    "VariantDataset",
+    "Wrapper",
+    "debug_mode",
+    "in_save_context",
+    "structure",
+]
+
+_DATA = "tensorflow.python.data.ops"
+require_attributes(
+    {
+        "tensorflow:Graph": "_device_function_stack _functions _variable_creator_stack",
+        "tensorflow.python.framework.func_graph:FuncGraph": (
+            "function_captures outer_graph structured_input_signature"
+        ),
+        "tensorflow.core.function.capture.capture_container:FunctionCaptures": (
+            "add_or_replace by_ref_internal"
+        ),
+        f"{ConcreteFunction.__module__}:ConcreteFunction": (
+            "_attrs _call_flat from_func_graph"
+        ),
+        "tensorflow.python.eager.polymorphic_function.atomic_function:"
+        "AtomicFunction": "cached_definition",
+        f"{_DATA}.dataset_ops:UnaryDataset": (
+            "_as_serialized_graph _flat_structure _input_dataset _inputs "
+            "_variant_tensor"
+        ),
+        f"{_DATA}.group_by_window_op:_GroupByWindowDataset": (
+            "_key_func _reduce_func _window_size_func"
+        ),
+        f"{_DATA}.iterator_ops:OwnedIterator": "_dataset _iterator_resource",
+        f"{_DATA}.structured_function:StructuredFunctionWrapper": (
+            "_func _function _input_structure"
+        ),
+        f"{_DATA}.debug_mode": "DEBUG_MODE",
+        "tensorflow.python.data.util.structure": (
+            "from_compatible_tensor_list to_tensor_list"
+        ),
+    }
+)

@@ -1,0 +1,26 @@
+"""What all wings share: the context, traces, tensors, dtypes and errors."""
+
+from keras_tfdata_patch._core import restart, tracing
+from keras_tfdata_patch._patching import Patch
+
+PATCHES = (
+    Patch(
+        "tensorflow.python.framework.func_graph",
+        "func_graph_from_py_func",
+        tracing.route_while_tracing,
+        reason="Keras has no way to learn that a TensorFlow trace has begun.",
+    ),
+    Patch(
+        "tensorflow.python.autograph.core.config",
+        "CONVERSION_RULES",
+        tracing.skip_this_package,
+        reason="AutoGraph leaves Keras alone, but would rewrite this package.",
+    ),
+    Patch(
+        "keras.src.utils.backend_utils",
+        "set_backend",
+        restart.patch_new_keras,
+        reason="It imports a new Keras, which has none of these patches.",
+        in_place=True,
+    ),
+)

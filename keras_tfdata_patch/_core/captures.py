@@ -1,0 +1,58 @@
+"""Gives a traced function the values that change from one execution to the next."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._core import context
+from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._core.types import Graph, Tensor
+
+#: The name scope of the stateful ops that we add to a graph.
+OUR_OPS = "keras_tfdata_patch"
+
+
+def enclosing_graphs() -> list[Graph]:
+    """The current function's graph, then its open branches and loop bodies."""
+    graphs = [tf.compat.v1.get_default_graph()]
+    while isinstance(graphs[0], tf_internals.ControlFlowFuncGraph):
+        graphs.insert(0, graphs[0].outer_graph)
+    return graphs
+
+
+def current_trace() -> Trace | None:
+    """The trace that new ops go to, if it is one that we saw begin."""
+    trace = context.current().trace
+    if trace is None or tf.executing_eagerly():
+        return None
+    return trace if trace.graph is enclosing_graphs()[0] else None
+
+
+@contextlib.contextmanager
+def at_top_of(trace: Trace) -> Iterator[None]:
+    graph: Graph = trace.graph
+    with graph.as_default(), tf.control_dependencies(None), tf.device(None):
+        yield
+
+
+def placeholder(trace: Trace, spec: tf.TensorSpec) -> Tensor:
+    with at_top_of(trace):
+        return tf.raw_ops.Placeholder(dtype=spec.dtype, shape=spec.shape, name="hidden")
+
+
+def hidden_argument(
+    trace: Trace, name: Hashable, spec: Any, evaluate: Callable[[], Tensor]
+) -> Tensor:
+    """Adds an argument to a `tf.function`, which each call gets from `evaluate()`.
+
+    `evaluate` runs where the call is made: eagerly, or in the caller's trace.
+    """
+    graph: Graph = trace.graph
+    captures = graph.function_captures
+    if name not in captures.by_ref_internal:
+        argument = placeholder(trace, spec)
+        captures.add_or_replace(name, evaluate, argument, spec, is_by_ref=True)
+    return captures.by_ref_internal[name]

@@ -1,0 +1,104 @@
+"""All rules about dtypes: how they promote, narrow and widen."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._core.types import DType, Tensor, TensorLike
+from keras_tfdata_patch._native import native
+
+#: What a backend without 64 bits makes of each dtype that has them.
+NARROWED = {
+    "int64": "int32",
+    "uint64": "uint32",
+    "float64": "float32",
+    "complex128": "complex64",
+}
+
+#: A dtype's name, or `int` or `float` if the other operand sets the width.
+Kind = str | type
+
+
+def is_number(dtype: DType) -> bool:
+    return bool(dtype.is_numeric or dtype.is_bool)
+
+
+def is_64_bit(value: object) -> bool:
+    """Whether `value` names a 64-bit dtype, or is a `tf.Tensor` that has one."""
+    dtype = getattr(value, "dtype", None) if tf.is_tensor(value) else value
+    return isinstance(dtype, str | tf.DType) and dtype in tuple(NARROWED)
+
+
+def narrow(value: TensorLike) -> TensorLike:
+    """Narrows NumPy's default dtypes, as the native backend would."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype == np.float64:
+            return value.astype(np.float32)
+        if value.dtype == np.int64 and np.all(value.astype(np.int32) == value):
+            return value.astype(np.int32)
+    return value
+
+
+def of_python_value(value: object) -> str:
+    if isinstance(value, bool | str | bytes):
+        return "bool" if isinstance(value, bool) else "string"
+    return "int32" if isinstance(value, int) else keras.config.floatx()
+
+
+def kind_of(operand: TensorLike) -> Kind | None:
+    """What `operand` counts as in promotion, or `None` if it is no number."""
+    if type(operand) in (int, float):
+        return type(operand)
+    if isinstance(operand, tf.Tensor):
+        return operand.dtype.name if is_number(operand.dtype) else None
+    if isinstance(operand, np.ndarray | np.generic) and operand.dtype.kind in "biuf":
+        name: str = narrow(operand).dtype.name
+    elif isinstance(operand, keras.Variable) or native.is_tensor(operand):
+        name = keras.backend.standardize_dtype(operand.dtype)
+    else:
+        return None
+    if native.is_weak(operand):
+        return float if "float" in name else int if "int" in name else name
+    return name
+
+
+def promoted(dtype: DType, *kinds: Kind) -> DType:
+    """The dtype in which a tensor of `dtype` meets operands of `kinds`."""
+    # Older releases would narrow a 64-bit dtype that has no need to change.
+    if all(_holds(dtype, kind) for kind in kinds):
+        return dtype
+    return tf.as_dtype(keras.backend.result_type(dtype.name, *kinds))
+
+
+def _holds(dtype: DType, kind: Kind) -> bool:
+    if kind is float:
+        return bool(dtype.is_floating or dtype.is_complex)
+    return not dtype.is_bool if kind is int else bool(dtype.name == kind)
+
+
+def in_common_dtype(*tensors: Tensor) -> list[Tensor]:
+    dtype = keras.backend.result_type(*(tensor.dtype.name for tensor in tensors))
+    return [tf.cast(tensor, dtype) for tensor in tensors]
+
+
+def fits(array: np.ndarray[Any, Any], dtype: DType) -> bool:
+    """Whether `dtype` holds the values of `array`, to within rounding."""
+    if dtype.is_floating or dtype.is_complex:
+        return bool(dtype.is_complex or array.dtype.kind != "c")
+    if not (dtype.is_integer or dtype.is_bool):
+        return False
+    return bool(np.array_equal(array.astype(dtype.as_numpy_dtype), array))
+
+
+def widens(dtype: DType, wanted: DType) -> bool:
+    """Whether any value of `dtype` fits `wanted`, to within rounding."""
+    if wanted.is_floating:
+        return not dtype.is_complex
+    return bool(dtype.is_integer and wanted.is_integer and dtype.size < wanted.size)
+
+
+def survives_conversion(dtype: np.dtype[Any]) -> bool:
+    """Whether an array keeps `dtype` when it becomes a native tensor."""
+    return dtype.kind in "biuf" and native.has_dtype(dtype)

@@ -1,0 +1,76 @@
+"""Traces the functions of `tf.data` transformations as pipeline functions."""
+
+import itertools
+import warnings
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._compat.tf_internals import Wrapper
+from keras_tfdata_patch._core import context, tensors, tracing
+from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._random import keys
+
+
+@around
+def trace_pipeline_function(
+    original: Function,
+    wrapper: Wrapper,
+    func: Function,
+    transformation_name: str,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    outer = context.current()
+    on_draw = outer.transformation.on_draw
+    in_pipeline = context.in_pipeline() or not outer.transformation.is_loop_body
+    traces: list[Trace] = []
+
+    def new_trace() -> Trace:
+        traces.append(
+            Trace(
+                outer.trace,
+                per_element=True,
+                in_pipeline=in_pipeline,
+                gets_keys=on_draw is not None,
+                dataset=kwargs.get("dataset"),
+            )
+        )
+        return traces[-1]
+
+    with context.changed(new_trace=new_trace):
+        original(wrapper, func, transformation_name, *args, **kwargs)
+    for trace in traces:
+        trace.dataset = None
+    if tf_internals.debug_mode.DEBUG_MODE:
+        wrapper._func = _debuggable(func)
+        return
+    # A function that creates a `tf.Variable` is traced more than once.
+    (trace,) = (trace for trace in traces if trace.graph is wrapper.function.graph)
+    wrapper._tfdata_trace = trace
+    if trace.key is not None and on_draw is not None:
+        on_draw(wrapper)
+    elif trace.key is not None:
+        warnings.warn(
+            f"Random draws in this function of `{transformation_name}` differ per "
+            "call, but no seed can repeat them. To make them repeatable, draw in "
+            "a `Dataset.map` before it.",
+            stacklevel=2,
+        )
+
+
+def _debuggable(func: Function) -> Function:
+    """Routes `func` for debug mode, which calls it eagerly, element by element."""
+    with tf.init_scope():
+        outer_key = keys.execution_key()
+    calls = itertools.count()
+
+    def call(*args: Any) -> Any:
+        key = keys.fold(outer_key, next(calls))
+        trace = Trace(None, per_element=True, in_pipeline=True, key=key)
+        with tracing.running(trace, eager=True):
+            return tensors.map_leaves(tensors.to_tensorflow, func(*args))
+
+    return call

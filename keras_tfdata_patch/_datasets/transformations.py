@@ -1,0 +1,148 @@
+"""Hands a key to each element, in transformations whose function draws.
+
+Whether a function draws is known only once TensorFlow has traced it, which
+happens inside the transformation. So the transformation gets a stand-in for
+its input, and the keys are attached to that just before it is used.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._compat.tf_internals import Wrapper
+from keras_tfdata_patch._core import captures, context
+from keras_tfdata_patch._core.context import Transformation
+from keras_tfdata_patch._core.types import Dataset
+from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._random import keys, streams
+
+
+def _expecting(
+    on_draw: Callable[[Wrapper], None], is_loop_body: bool = False
+) -> contextlib.AbstractContextManager[None]:
+    return context.changed(transformation=Transformation(on_draw, is_loop_body))
+
+
+class _Input(tf_internals.UnaryDataset):
+    """A dataset that can gain a key per element. It adds no op of its own."""
+
+    def __init__(self, dataset: Dataset, outputs_keys: bool = False) -> None:
+        self._input_dataset = self._original = dataset
+        self._outputs_keys = outputs_keys
+        super().__init__(dataset, dataset._variant_tensor)
+
+    @property
+    def element_spec(self) -> Any:
+        source = self._input_dataset if self._outputs_keys else self._original
+        return source.element_spec
+
+    @property
+    def _variant_tensor(self) -> Any:
+        return self._input_dataset._variant_tensor
+
+    @property
+    def has_keys(self) -> bool:
+        return self._input_dataset is not self._original
+
+    def attach_keys(self, wrapper: Wrapper) -> None:
+        wrapper._function = streams.take_key_as_argument(
+            wrapper.function, wrapper._tfdata_trace.key
+        )
+        if not self.has_keys:
+            self._input_dataset = tf.data.Dataset.zip(
+                self._original, streams.KeyStream()
+            )
+
+    def step_aside(self, result: Any) -> None:
+        """Leaves `result` as it would be without us, if nothing drew."""
+        if getattr(result, "_input_dataset", None) is self and not self.has_keys:
+            result._input_dataset = self._original
+
+
+@around
+def key_elements(
+    original: Function, dataset: Dataset, *args: Any, **kwargs: Any
+) -> Any:
+    """For a method, such as `map`, whose function consumes the element."""
+    source = _Input(dataset)
+    with _expecting(source.attach_keys):
+        result = original(source, *args, **kwargs)
+    source.step_aside(result)
+    return result
+
+
+@around
+def key_elements_on_init(
+    original: Function, result: Any, input_dataset: Dataset, *args: Any, **kwargs: Any
+) -> None:
+    """The same, for a class that TensorFlow also uses without its method."""
+    source = _Input(input_dataset)
+    # AutoGraph turns `for element in dataset` into a scan with this option.
+    is_loop_body = kwargs.get("use_default_device") is False
+    with _expecting(source.attach_keys, is_loop_body):
+        original(result, source, *args, **kwargs)
+    source.step_aside(result)
+
+
+@around
+def key_predicate(
+    original: Function, dataset: Dataset, *args: Any, **kwargs: Any
+) -> Any:
+    """For a method, such as `filter`, that passes the element on."""
+    source = _Input(dataset, outputs_keys=True)
+    with _expecting(source.attach_keys):
+        result = original(source, *args, **kwargs)
+    source.step_aside(result)
+    return result.map(_first) if source.has_keys else result
+
+
+def _first(first: Any, _: Any) -> Any:
+    return first
+
+
+def _replay(wrapper: Wrapper) -> Function:
+    """Calls a function that has been traced, without tracing it again."""
+    function, draws = wrapper.function, wrapper._tfdata_trace.key is not None
+    if draws:
+        function = streams.take_key_as_argument(function, wrapper._tfdata_trace.key)
+
+    def call(*args: Any) -> Any:
+        spec = wrapper._input_structure
+        element = args if type(spec) is tuple else args[0]
+        inputs = tf_internals.structure.to_tensor_list(spec, element)
+        inputs += [keys.execution_key()] if draws else []
+        outputs = function._call_flat(inputs, function.captured_inputs)
+        if current := captures.current_trace():
+            current.staleness_checks += wrapper._tfdata_trace.staleness_checks
+        return tf_internals.structure.from_compatible_tensor_list(
+            wrapper.output_structure, tf.nest.flatten(outputs)
+        )
+
+    return call
+
+
+@around
+def key_windows(original: Function, dataset: Dataset, *args: Any, **kwargs: Any) -> Any:
+    """For `group_by_window`, whose functions see different datasets."""
+    drawing: list[Any] = []
+    with _expecting(drawing.append):
+        grouped = original(dataset, *args, **kwargs)
+    if not drawing:
+        return grouped
+    # Moves the functions into a `map` and a `flat_map`, which have keys.
+    group_of = _replay(grouped._key_func)
+    size_of = _replay(grouped._window_size_func)
+    is_tuple = type(dataset.element_spec) is tuple
+    labelled = dataset.map(lambda *x: (x if is_tuple else x[0], group_of(*x)))
+    windows = original(
+        labelled,
+        key_func=lambda _, group: group,
+        reduce_func=lambda group, window: tf.data.Dataset.from_tensors(
+            (group, window.map(_first))
+        ),
+        window_size_func=size_of,
+    )
+    return windows.flat_map(_replay(grouped._reduce_func))

@@ -1,0 +1,18 @@
+"""Faults of Keras's TensorFlow backend, closed for graph tensors only.
+
+Most fixes need no patch: importing their module registers them, and routing
+calls them in place of Keras's function.
+"""
+
+from keras_tfdata_patch._fixes import (  # noqa: F401
+    core,
+    images,
+    layers,
+    linalg,
+    math,
+    nn,
+    numpy,
+    random,
+)
+
+PATCHES = (*math.PATCHES, *linalg.PATCHES, *layers.PATCHES)

@@ -1,0 +1,53 @@
+"""What the fixes of several families share."""
+
+import inspect
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._compat.keras_internals import tensorflow_op
+from keras_tfdata_patch._core import dtypes
+from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._patching import Function
+
+as_tensor = tensorflow_op("core", "convert_to_tensor")
+#: Python integers for the static dimensions, and tensors for the others.
+shape_of = tensorflow_op("core", "shape")
+
+
+def is_static(*tensors: Any) -> bool:
+    return all(tensor.shape.is_fully_defined() for tensor in tensors)
+
+
+def promoted(*values: TensorLike) -> list[Any]:
+    return dtypes.in_common_dtype(*map(as_tensor, values))
+
+
+def int32_vector(values: TensorLike) -> Any:
+    if isinstance(values, list | tuple) and values:
+        return tf.stack([tf.cast(value, tf.int32) for value in values])
+    return tf.cast(values, tf.int32)
+
+
+def between(x: TensorLike, start: Any, stop: Any, axis: int) -> Any:
+    return x[(*[slice(None)] * (axis % x.shape.rank), slice(start, stop))]
+
+
+def arguments_of(function: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    call = inspect.signature(function).bind(*args, **kwargs)
+    call.apply_defaults()
+    return call.arguments
+
+
+def outputs_without_running(function: Function) -> Any:
+    """What `function` returns, good for its structure, shapes and dtypes only."""
+    if tf.executing_eagerly():
+        return function()
+    outputs = []
+
+    def trace() -> Any:
+        outputs.append(function())
+        return 0
+
+    tf.cond(tf.constant(False), trace, lambda: 0)
+    return outputs[0]

@@ -1,0 +1,128 @@
+"""Faults in loops and slices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._core import context
+from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._fixes.common import (
+    as_tensor,
+    between,
+    int32_vector,
+    outputs_without_running,
+    promoted,
+    shape_of,
+)
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._patching import Function
+
+
+@fixes("core", "fori_loop")
+def _fori_loop(
+    original: Function, lower: Any, upper: Any, body_fun: Function, init_val: Any
+) -> Any:
+    """Keras compares an int32 counter with a bound that may be int64."""
+    if tf.is_tensor(upper) and as_tensor(lower).dtype != upper.dtype:
+        lower, upper = promoted(lower, upper)
+    return original(lower, upper, body_fun, init_val)
+
+
+@fixes("core", "remat")
+def _remat(original: Function, f: Function) -> Function:
+    """TensorFlow's version refuses keyword arguments, such as `training`."""
+    # A pipeline keeps no activations for a backward pass, so nothing is lost.
+    return f if context.in_pipeline() else original(f)
+
+
+@fixes("core", "scan", changes_results=True)
+def _scan(
+    original: Function,
+    f: Function,
+    init: Any,
+    xs: Any = None,
+    length: Any = None,
+    reverse: bool = False,
+    unroll: Any = 1,
+) -> Any:
+    """Keras gives the outputs the carry's structure, and drops any beyond it."""
+    if not callable(f) or (xs is None and length is None):
+        return original(f, init, xs, length, reverse, unroll)
+
+    def each(convert: Function, *structures: Any) -> Any:
+        return tf.nest.map_structure(
+            lambda x, *rest: None if x is None else convert(x, *rest),
+            *structures,
+            check_types=False,
+        )
+
+    init, xs = each(as_tensor, init), each(as_tensor, xs)
+    count = shape_of(tf.nest.flatten(xs)[0])[0] if length is None else length
+    static_count = count if isinstance(count, int) else None
+    count = tf.cast(count, tf.int32)
+    model = outputs_without_running(
+        lambda: each(as_tensor, f(init, each(lambda x: x[0], xs))[1])
+    )
+
+    def step(done: Any, carry: Any, arrays: Any) -> Any:
+        index = count - 1 - done if reverse else done
+        carry, y = f(carry, each(lambda x: x[index], xs))
+        carry = each(lambda x, new: tf.ensure_shape(new, x.shape), init, carry)
+        return done + 1, carry, each(lambda a, y: a.write(index, y), arrays, y)
+
+    arrays = each(
+        lambda y: tf.TensorArray(y.dtype, count, element_shape=y.shape), model
+    )
+    _, carry, arrays = tf.while_loop(
+        lambda done, *_: done < count, step, (0, init, arrays)
+    )
+    return carry, each(
+        lambda y, a: tf.ensure_shape(a.stack(), [static_count, *y.shape]), model, arrays
+    )
+
+
+@fixes("core", "associative_scan")
+def _associative_scan(
+    original: Function, f: Function, elems: Any, reverse: bool = False, axis: int = 0
+) -> Any:
+    """For an unknown length Keras nests 48 `cond`s, which take a minute to build."""
+    parts = [as_tensor(part) for part in tf.nest.flatten(elems)]
+    if parts[0].shape[axis] is not None or not context.in_pipeline():
+        return original(f, elems, reverse, axis)
+    length = tf.shape(parts[0])[axis]
+
+    def oriented(parts: Sequence[Any]) -> list[Any]:
+        return [tf.reverse(part, [axis]) if reverse else part for part in parts]
+
+    def double(reach: Any, parts: Sequence[Any]) -> Any:
+        earlier, later = (
+            tf.nest.pack_sequence_as(elems, [between(x, a, b, axis) for x in parts])
+            for a, b in ((None, length - reach), (reach, None))
+        )
+        return 2 * reach, [
+            tf.ensure_shape(
+                tf.concat([between(x, None, reach, axis), y], axis), x.shape
+            )
+            for x, y in zip(parts, tf.nest.flatten(f(earlier, later)), strict=True)
+        ]
+
+    _, parts = tf.while_loop(lambda n, _: n < length, double, (1, oriented(parts)))
+    return tf.nest.pack_sequence_as(elems, oriented(parts))
+
+
+@fixes("core", "slice_update", changes_results=True)
+def _slice_update(
+    _: Function, inputs: TensorLike, start_indices: Any, updates: TensorLike
+) -> Any:
+    """Keras's XLA op compiles anew for each shape, and takes a negative start for 0."""
+    inputs = as_tensor(inputs)
+    updates = as_tensor(updates, inputs.dtype)
+    start, room = int32_vector(start_indices), tf.shape(inputs) - tf.shape(updates)
+    start = tf.clip_by_value(
+        tf.where(start < 0, start + tf.shape(inputs), start), 0, room
+    )
+    margins = tf.stack([start, room - start], axis=1)
+    covered = tf.pad(tf.ones_like(updates, tf.bool), margins)
+    padded = tf.pad(updates, margins, constant_values=tf.zeros((), inputs.dtype))
+    return tf.ensure_shape(tf.where(covered, padded, inputs), inputs.shape)

@@ -1,0 +1,169 @@
+"""Faults in the image functions."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_tfdata_patch._compat.keras_internals import tensorflow_op
+from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._fixes.common import (
+    arguments_of,
+    as_tensor,
+    is_static,
+    shape_of,
+)
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._patching import Function
+
+_ORDERS = {"nearest": 0, "bilinear": 1}
+_INTO_RANGE: dict[str, Function] = {
+    "constant": lambda index, size: tf.clip_by_value(index, 0, size - 1),
+    "nearest": lambda index, size: tf.clip_by_value(index, 0, size - 1),
+    "wrap": lambda index, size: index % size,
+    "mirror": lambda index, size: (
+        size - 1 - tf.abs(index % tf.maximum(2 * size - 2, 1) - (size - 1))
+    ),
+    "reflect": lambda index, size: tf.minimum(
+        index % (2 * size), (-1 - index) % (2 * size)
+    ),
+}
+
+
+def _interpolate(
+    inputs: TensorLike,
+    coordinates: Sequence[Any],
+    order: int,
+    fill_mode: str,
+    fill_value: Any,
+) -> Any:
+    """Samples each of a batch of inputs along the axes that follow the batch axis."""
+    dtype = coordinates[0].dtype if coordinates[0].dtype.is_floating else tf.float32
+    neighbours = []
+    for coordinate in (tf.cast(coordinate, dtype) for coordinate in coordinates):
+        if order == 0:
+            neighbours.append([(tf.round(coordinate), tf.ones_like(coordinate))])
+        else:
+            low = tf.floor(coordinate)
+            share = coordinate - low
+            neighbours.append([(low, 1 - share), (low + 1, share)])
+    sizes = shape_of(inputs)[1 : 1 + len(coordinates)]
+    per_channel = (..., *[None] * (inputs.shape.rank - 1 - len(coordinates)))
+    total: Any = 0
+    for corner in itertools.product(*neighbours):
+        wanted = [tf.cast(index, tf.int32) for index, _ in corner]
+        inside = tf.stack(list(map(_INTO_RANGE[fill_mode], wanted, sizes)), axis=-1)
+        values = tf.cast(tf.gather_nd(inputs, inside, batch_dims=1), dtype)
+        if fill_mode == "constant":
+            valid = tf.reduce_all(inside == tf.stack(wanted, axis=-1), axis=-1)
+            values = tf.where(valid[per_channel], values, tf.cast(fill_value, dtype))
+        weight: Any = math.prod(share for _, share in corner)
+        total += values * weight[per_channel]
+    return tf.cast(tf.round(total) if inputs.dtype.is_integer else total, inputs.dtype)
+
+
+@fixes("image", "map_coordinates")
+def _map_coordinates(
+    original: Function,
+    inputs: TensorLike,
+    coordinates: TensorLike,
+    order: int,
+    fill_mode: str = "constant",
+    fill_value: Any = 0.0,
+) -> Any:
+    """Keras takes the bounds from the static shape."""
+    inputs, coordinates = as_tensor(inputs), as_tensor(coordinates)
+    rank = inputs.shape.rank
+    if coordinates.shape[:1].as_list() == [None]:
+        coordinates = tf.ensure_shape(coordinates, [rank, *coordinates.shape[1:]])
+    valid = order in (0, 1) and fill_mode in _INTO_RANGE and coordinates.shape.rank > 1
+    if is_static(inputs) or not valid or coordinates.shape[0] != rank:
+        return original(inputs, coordinates, order, fill_mode, fill_value)
+    per_axis = tf.unstack(coordinates[:, None])
+    return _interpolate(inputs[None], per_axis, order, fill_mode, fill_value)[0]
+
+
+def _as_batch(images: TensorLike, data_format: str | None) -> tuple[Any, Function]:
+    """`images` as a channels-last batch, and the function that undoes this."""
+    flip = (data_format or keras.config.image_data_format()) == "channels_first"
+    single = images.shape.rank == 3
+
+    def restore(batch: Any) -> Any:
+        batch = tf.transpose(batch, [0, 3, 1, 2]) if flip else batch
+        return tf.ensure_shape(batch[0] if single else batch, images.shape)
+
+    batch = images[None] if single else images
+    return tf.transpose(batch, [0, 2, 3, 1]) if flip else batch, restore
+
+
+@fixes("image", "perspective_transform", changes_results=True)
+def _round_integers(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Keras rounds blended integers down, where other backends take the nearest."""
+    given = arguments_of(original, *args, **kwargs)
+    images = as_tensor(given["images"])
+    if not images.dtype.is_integer or given["interpolation"] != "bilinear":
+        return original(*args, **kwargs)
+    blended = original(**given | {"images": tf.cast(images, tf.float32)})
+    return tf.saturate_cast(tf.round(blended), images.dtype)
+
+
+@fixes("image", "affine_transform", changes_results=True)
+def _affine_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """With `fill_mode="wrap"`, TensorFlow's kernel does not blend across the seam."""
+    given = arguments_of(original, *args, **kwargs)
+    if given["fill_mode"] != "wrap" or given["interpolation"] not in _ORDERS:
+        return _round_integers(original, *args, **kwargs)
+    images, transform = as_tensor(given["images"]), as_tensor(given["transform"])
+    if images.shape.rank not in (3, 4) or transform.shape.rank not in (1, 2):
+        return original(*args, **kwargs)
+    batch, restore = _as_batch(images, given["data_format"])
+    count, height, width, _ = shape_of(batch)
+    transform = tf.broadcast_to(tf.cast(transform, tf.float32), (count, 8))
+    a0, a1, a2, b0, b1, b2, c0, c1 = tf.unstack(transform[:, None, None], 8, axis=-1)
+    x, y = (tf.cast(tf.range(size), tf.float32) for size in (width, height))
+    y = y[:, None]
+    depth = c0 * x + c1 * y + 1
+    points = [(b0 * x + b1 * y + b2) / depth, (a0 * x + a1 * y + a2) / depth]
+    return restore(
+        _interpolate(batch, points, _ORDERS[given["interpolation"]], "wrap", 0)
+    )
+
+
+@fixes("image", "elastic_transform")
+def _elastic_transform(
+    original: Function, images: TensorLike, *args: Any, **kw: Any
+) -> Any:
+    """Keras takes an unknown batch for a batch of one, and drops the other images.
+
+    It also rounds `sigma` down for the size of its blur, unlike other backends.
+    """
+    images = as_tensor(images)
+    given = arguments_of(original, images, *args, **kw)
+    valid = given["interpolation"] in _ORDERS and given["fill_mode"] in _INTO_RANGE
+    works = not native.is_foreign and is_static(images)
+    if works or not valid or images.shape.rank not in (3, 4):
+        return original(images, *args, **kw)
+
+    batch, restore = _as_batch(images, given["data_format"])
+    count, height, width, _ = shape_of(batch)
+    alpha, sigma = (tf.cast(given[name], tf.float32) for name in ("alpha", "sigma"))
+    reach = 6 * (tf.floor(sigma) if not native.is_foreign else sigma)
+    size = tf.cast(reach, tf.int32) | 1
+    noise = tensorflow_op("random", "normal")(
+        (count, height, width, native.elastic_fields),
+        dtype="float32",
+        seed=given["seed"],
+    )
+    shifts = alpha * tensorflow_op("image", "gaussian_blur")(
+        noise * sigma, (size, size), (sigma, sigma), "channels_last"
+    )
+    rows = tf.cast(tf.range(height), tf.float32)[:, None] + shifts[..., -1]
+    columns = tf.cast(tf.range(width), tf.float32) + shifts[..., 0]
+    order, fill = _ORDERS[given["interpolation"]], given["fill_value"]
+    return restore(
+        _interpolate(batch, [rows, columns], order, given["fill_mode"], fill)
+    )

@@ -1,0 +1,66 @@
+"""Faults in layers."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._core import context
+from keras_tfdata_patch._core.types import Layer, TensorLike
+from keras_tfdata_patch._fixes.common import outputs_without_running
+from keras_tfdata_patch._patching import Function, Patch, around
+
+
+def without_numpy_conversion(ops: Any) -> Any:
+    """`keras.ops` for `MixUp`, which needlessly asks for its draws as arrays."""
+
+    class Ops:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(ops, name)
+
+        def convert_to_numpy(self, x: TensorLike) -> Any:
+            return x if tf.is_symbolic_tensor(x) else ops.convert_to_numpy(x)
+
+    return Ops()
+
+
+@around
+def call_for_every_step(
+    original: Function,
+    layer: Layer,
+    inputs: TensorLike,
+    training: Any = None,
+    mask: Any = None,
+) -> Any:
+    """`TimeDistributed.call` takes the batch size for an unknown number of steps."""
+    if not context.is_guest() or inputs.shape[1] is not None:
+        return original(layer, inputs, training, mask)
+
+    def step(index: Any) -> Any:
+        step_mask = None if mask is None else mask[:, index, None]
+        return original(layer, inputs[:, index, None], training, step_mask)[:, 0]
+
+    model = outputs_without_running(lambda: step(0))
+    outputs = tf.map_fn(
+        step,
+        tf.range(tf.shape(inputs)[1]),
+        fn_output_signature=tf.TensorSpec.from_tensor(model),
+    )
+    return tf.transpose(outputs, [1, 0, *range(2, outputs.shape.rank)])
+
+
+PATCHES = (
+    Patch(
+        "keras.src.layers.preprocessing.image_preprocessing.mix_up",
+        "ops",
+        without_numpy_conversion,
+        reason="Given masks or boxes, `MixUp` asks a graph tensor for its value.",
+        while_tracing=True,
+    ),
+    Patch(
+        "keras.src.layers.rnn.time_distributed:TimeDistributed",
+        "call",
+        call_for_every_step,
+        reason="For an unknown length it runs as many steps as the batch has rows.",
+        while_tracing=True,
+    ),
+)

@@ -1,0 +1,101 @@
+"""The questions that the package asks of a backend, with the usual answers."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import keras_internals
+
+#: A tensor of the native backend.
+NativeTensor: TypeAlias = Any
+
+
+class Adapter:
+    name = keras_internals.NATIVE
+    #: False if graphs are the backend's own, so that nothing needs converting.
+    is_foreign = True
+    #: The classes that stand for a shape, beside tuples.
+    shape_types: tuple[type, ...] = (tf.TensorShape,)
+    #: The tensor classes whose `__getitem__` has to be patched.
+    indexed_classes: tuple[str, ...] = ()
+    #: It has no 64-bit tensors by default.
+    truncates_64_bits = False
+    #: `fit` takes the values out of the variables while it runs.
+    empties_variables = False
+    #: The dtype in which it adds up uint8.
+    uint8_accumulator = "uint32"
+    #: How many fields of noise `elastic_transform` draws for its two axes.
+    elastic_fields = 1
+
+    # Tensors.
+
+    def is_tensor(self, value: object) -> bool:
+        return bool(keras_internals.native_is_tensor(value))
+
+    def to_numpy(self, value: NativeTensor) -> Any:
+        return keras_internals.native_to_numpy(value)
+
+    def is_dtype(self, value: object) -> bool:
+        """Whether `value` is a dtype object that TensorFlow cannot read."""
+        return False
+
+    def is_weak(self, tensor: NativeTensor) -> bool:
+        """Whether `tensor` takes its width from the other operand, as `1.0` does."""
+        return False
+
+    def is_key(self, value: object) -> bool:
+        """Whether `value` is a seed in the backend's own form."""
+        return False
+
+    def indexing(
+        self, index: Callable[..., Any]
+    ) -> contextlib.AbstractContextManager[Any]:
+        """Has `index(original, tensor, key)` index native tensors in a block."""
+        return contextlib.nullcontext()
+
+    # The backend's own tracing.
+
+    def is_compiling(self) -> bool:
+        """Whether the backend's compiler is reading this thread's Python code."""
+        return False
+
+    def is_tracer(self, value: object) -> bool:
+        return False
+
+    def is_symbolic_dimension(self, value: object) -> bool:
+        return False
+
+    def map_predictions(self, convert: Callable[[Any], Any], result: Any) -> Any:
+        """Converts the outputs in what `predict_step` returns."""
+        return convert(result)
+
+    # Variables.
+
+    def value_of(self, variable: keras.Variable) -> NativeTensor:
+        """The value of `variable`, even in the middle of `fit`."""
+        if variable._value is None and variable._initializer is not None:
+            return variable._initializer(variable.shape, dtype=variable._dtype)
+        return variable._value
+
+    def note_emptied(self, model: keras.Model) -> None:
+        """Learns that `fit` is about to empty the variables of `model`."""
+
+    def is_readable(self, tensor: NativeTensor) -> bool:
+        return tensor is not None
+
+    def count_writes(self, tensor: NativeTensor) -> object:
+        """Something that changes when `tensor` is written in place."""
+        return None
+
+    # Devices.
+
+    def has_dtype(self, dtype: np.dtype[Any]) -> bool:
+        """Whether an array of numbers keeps `dtype` when it becomes a tensor."""
+        return True
+
+    def to_current_device(self, tensor: NativeTensor) -> NativeTensor:
+        return tensor

@@ -1,0 +1,10 @@
+"""TensorFlow as the native backend."""
+
+from keras_tfdata_patch._native.base import Adapter
+
+
+class _TensorFlow(Adapter):
+    is_foreign = False
+
+
+ADAPTER = _TensorFlow()

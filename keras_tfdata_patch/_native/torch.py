@@ -1,0 +1,63 @@
+"""PyTorch as the native backend."""
+
+import contextlib
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import torch
+
+from keras_tfdata_patch._native.base import Adapter, NativeTensor
+
+
+class _Indexing(torch.overrides.TorchFunctionMode):
+    def __init__(self, index: Callable[..., Any]) -> None:
+        super().__init__()
+        self._index = index
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.Tensor.__getitem__:
+            return self._index(operator.getitem, *args)
+        return func(*args, **(kwargs or {}))
+
+
+class _Torch(Adapter):
+    shape_types = (*Adapter.shape_types, torch.Size)
+    uint8_accumulator = "int32"
+    elastic_fields = 2
+
+    def is_dtype(self, value: object) -> bool:
+        return isinstance(value, torch.dtype)
+
+    def is_weak(self, tensor: NativeTensor) -> bool:
+        return not tensor.ndim
+
+    def indexing(
+        self, index: Callable[..., Any]
+    ) -> contextlib.AbstractContextManager[Any]:
+        return _Indexing(index)
+
+    def is_compiling(self) -> bool:
+        return bool(torch.compiler.is_compiling())
+
+    def count_writes(self, tensor: NativeTensor) -> object:
+        if not isinstance(tensor, torch.Tensor):
+            return None
+        # A write through `.data` leaves `_version` alone, hence the checksum.
+        word = {1: torch.int8, 2: torch.int16}.get(tensor.element_size(), torch.int32)
+        local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+        checksum = local.detach().reshape(-1).view(word).sum(dtype=torch.int32).item()
+        return 0 if tensor.is_inference() else tensor._version, checksum
+
+    def has_dtype(self, dtype: np.dtype[Any]) -> bool:
+        return dtype.kind != "u" or dtype.itemsize == 1
+
+    def to_current_device(self, tensor: NativeTensor) -> NativeTensor:
+        return keras.ops.convert_to_tensor(tensor, tensor.dtype)
+
+
+ADAPTER = _Torch()

@@ -1,0 +1,85 @@
+"""Turns seed generators into seeds that do not depend on thread timing.
+
+A seed is the sum of two parts: a constant for the generator and the place in
+the code, and a key for the epoch, the element and the loop iteration.
+"""
+
+import itertools
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core import context, generators, scopes, tensors
+from keras_tfdata_patch._core.context import Excursion
+from keras_tfdata_patch._core.types import Generator
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._random import keys
+
+# Counted per generator: equal generators then draw alike, and one generator
+# that is used twice does not.
+_draw_sites: weakref.WeakKeyDictionary[Any, Iterator[int]] = weakref.WeakKeyDictionary()
+
+
+class UnexpectedDraw(BaseException):
+    """Stops a native call that draws. Keras would rewrite an `Exception`."""
+
+
+def _is_keyed(generator: Generator) -> bool:
+    """Whether a draw from `generator`, here and now, takes its seed from us."""
+    if not context.is_guest():
+        return False
+    scope = keras_internals.get_stateless_scope()
+    if scope is not None and scope.get_current_value(generator.state) is not None:
+        return False  # The caller passes the state in and out.
+    return context.in_pipeline() or not tf.executing_eagerly()
+
+
+def _keyed_seed(generator: Generator) -> Any:
+    seed = generators.base_seed(generator)
+    site = next(_draw_sites.setdefault(generator, itertools.count()))
+    # As int32, because Keras would reduce each half of an int64 seed to 31 bits.
+    return tf.bitcast(keys.execution_key() + generators.mix(seed, site), tf.int32)
+
+
+@around
+def next_seed(
+    original: Function, generator: Generator, *args: Any, **kwargs: Any
+) -> Any:
+    if context.current().excursion is Excursion.RUN_ONCE:
+        raise UnexpectedDraw
+    if _is_keyed(generator):
+        return tf.cast(_keyed_seed(generator), tf.int64)
+    if context.routing() and tf.executing_eagerly() and native.is_foreign:
+        with scopes.natively():
+            seed = tensors.to_numpy(original(generator, *args, **kwargs))
+        return tf.constant(seed.astype(np.int64))
+    return original(generator, *args, **kwargs)
+
+
+@around
+def draw_seed(original: Function, seed: Any) -> Any:
+    if not context.routing():
+        return original(seed)
+    if seed is None or isinstance(seed, keras.random.SeedGenerator):
+        generator = keras_internals.global_seed_generator() if seed is None else seed
+        return _keyed_seed(generator) if _is_keyed(generator) else original(seed)
+    if not (tf.is_tensor(seed) or isinstance(seed, np.ndarray | list | tuple)):
+        return original(seed)
+    seed = tf.convert_to_tensor(seed)
+    if not (seed.dtype.is_integer and seed.shape.is_compatible_with([2])):
+        raise ValueError(
+            "A tensor given as `seed` must hold two integers, such as "
+            "`keras.ops.stack([element_id, epoch])`. Received a tensor of shape "
+            f"{seed.shape} and dtype {seed.dtype.name}."
+        )
+    # Every bit of an int64 counts, and small values mean the same in any dtype.
+    wide = tf.cast(seed, tf.int64)
+    low = tf.cast(wide, tf.int32)
+    high = tf.cast(tf.bitwise.right_shift(wide - tf.cast(low, tf.int64), 32), tf.int32)
+    return low + tf.reverse(high, [0]) * 0x2545F491

@@ -1,0 +1,131 @@
+"""Runs ops, layers, operators and indices as TensorFlow on graph tensors."""
+
+from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core import context
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._patching import Patch
+from keras_tfdata_patch._routing import (
+    constants,
+    indexing,
+    layers,
+    operators,
+    ops,
+    preprocessing,
+    settings,
+)
+
+_LAYER = "keras.src.layers.layer:Layer"
+
+PATCHES = (
+    Patch(
+        tuple(keras_internals.TENSORFLOW_TWINS),
+        "__class__",
+        ops.routed_module_class,
+        reason="Each op looks its implementation up in the backend's modules.",
+        while_tracing=True,
+    ),
+    Patch(
+        (
+            "keras.src.ops.operation:ElementwiseUnaryOperation",
+            "keras.src.ops.operation:ElementwiseBinaryOperation",
+        ),
+        "__getattribute__",
+        ops.route_call_fn,
+        reason="Elementwise op classes take their native function at import.",
+        while_tracing=True,
+        needed=keras_internals.HAS_CALL_FN,
+    ),
+    Patch(
+        "keras.src.ops.core",
+        ("custom_gradient", *["grad"] * keras_internals.HAS_GRAD),
+        ops.transform_at_each_call,
+        reason="It would bind a function to the native backend for good.",
+        also=(("keras.src.backend.common.remat", "remat"),),
+        in_place=True,
+        needed=native.is_foreign,
+    ),
+    Patch(
+        "keras.src.backend.config",
+        "backend",
+        settings.answer_tensorflow,
+        reason="Code that asks for the backend's name must take TensorFlow's path.",
+        while_tracing=True,
+        in_place=True,
+        needed=native.is_foreign,
+    ),
+    Patch(
+        *keras_internals.X64_TARGET,
+        keras_internals.answer_explicit_x64(context.routing),
+        reason="Ops would truncate 64-bit elements to 32 bits.",
+        while_tracing=True,
+        in_place=keras_internals.HAS_X64_MODE,
+        needed=native.is_foreign,
+    ),
+    Patch(
+        "keras.src.backend",
+        "device_scope",
+        settings.also_place_graph_ops,
+        reason="`keras.device` would place only native ops.",
+        while_tracing=True,
+        needed=native.is_foreign,
+    ),
+    Patch(
+        "keras.src.distribution.distribution_lib",
+        "distribute_tensor",
+        settings.skip_graph_tensors,
+        reason="A native device layout cannot apply to a graph tensor.",
+        while_tracing=True,
+        needed=native.is_foreign,
+    ),
+    Patch(
+        "tensorflow.python.framework.tensor_conversion_registry",
+        "convert",
+        constants.accept_native_operands,
+        reason="TensorFlow would freeze a variable, and fail on some native tensors.",
+        while_tracing=True,
+        needed=native.is_foreign,
+    ),
+    Patch(
+        ("tensorflow:Tensor", "tensorflow:Variable", *native.indexed_classes),
+        "__getitem__",
+        indexing.index,
+        reason="Each side refuses the other's indices, and TensorFlow index arrays.",
+        while_tracing=True,
+    ),
+    Patch(
+        "tensorflow:Tensor",
+        operators.NAMES,
+        operators.promote,
+        reason="In a layer they would refuse mixed dtypes, or truncate a constant.",
+        while_tracing=True,
+    ),
+    Patch(
+        _LAYER,
+        "__call__",
+        layers.route_call,
+        reason="A layer runs on the side that its inputs belong to.",
+    ),
+    Patch(
+        _LAYER,
+        "_maybe_build",
+        layers.build_natively,
+        reason="A layer that is built in a trace must still train natively.",
+        while_tracing=True,
+    ),
+    Patch(
+        "keras.src.layers.preprocessing.data_layer:DataLayer",
+        "__call__",
+        preprocessing.call_data_layer,
+        reason="It casts ids, labels and masks, and switches a shared instance.",
+        while_tracing=True,
+    ),
+    Patch(
+        "keras.src.utils.backend_utils:DynamicBackend",
+        "_backend",
+        settings.dynamic_backend_name,
+        reason="Built-in layers switch it for every thread, and may leave it so.",
+        while_tracing=True,
+        adds=True,
+        needed=native.is_foreign,
+    ),
+)

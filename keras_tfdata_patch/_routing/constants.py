@@ -1,0 +1,52 @@
+"""Lets TensorFlow's own functions take native tensors and variables."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_tfdata_patch._core import context, dtypes, tensors
+from keras_tfdata_patch._patching import Function, around
+
+
+@around
+def accept_native_operands(
+    original: Function,
+    value: Any,
+    dtype: Any = None,
+    name: Any = None,
+    as_ref: bool = False,
+    preferred_dtype: Any = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Lets `tf.*` functions and the operators of `tf.Tensor` take native values."""
+    if isinstance(value, list | tuple) and context.routing():
+        # TensorFlow would read these through NumPy, which freezes a variable.
+        value = tensors.map_leaves(_convert_list_item, value)
+    elif tensors.is_foreign(value) and context.routing():
+        wanted = dtype if dtype is not None else preferred_dtype
+        wanted = None if wanted is None else tf.as_dtype(wanted)
+        if isinstance(value, keras.Variable):
+            value = tensors.to_tensorflow(value)
+            if wanted is not None and dtypes.widens(value.dtype, wanted):
+                value = tf.cast(value, wanted)
+        else:
+            value = tensors.to_numpy(value)
+            if wanted is not None and not dtypes.fits(value, wanted):
+                if dtype is not None:
+                    raise TypeError(
+                        f"A {value.dtype} constant would lose its values as "
+                        f"{wanted.name}, the dtype of the graph tensor that it "
+                        "meets. Cast the graph tensor with `keras.ops.cast`, or "
+                        "use a function such as `keras.ops.multiply`, which "
+                        "promotes dtypes."
+                    )
+                preferred_dtype = None
+    return original(value, dtype, name, as_ref, preferred_dtype, *args, **kwargs)
+
+
+def _convert_list_item(item: Any) -> Any:
+    if isinstance(item, keras.Variable):
+        return tensors.to_tensorflow(item)
+    return tensors.to_numpy(item) if tensors.is_foreign(item) else item

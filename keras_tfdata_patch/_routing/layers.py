@@ -1,0 +1,122 @@
+"""Runs a layer as TensorFlow, while the layer itself stays native."""
+
+import functools
+from typing import Any
+
+import keras
+
+from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core import context, scopes, tensors
+from keras_tfdata_patch._core.context import Excursion, LayerKind, Mode
+from keras_tfdata_patch._core.types import Layer
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._random import seeds
+from keras_tfdata_patch._routing import attributes
+from keras_tfdata_patch._weights import staleness
+
+_ABSENT = object()
+_NATIVE_ONLY = (keras.layers.JaxLayer, keras.layers.TorchModuleWrapper)
+
+# The input shapes of layers that are built by being run, by `id` of the layer.
+_build_after_call: dict[int, Any] = {}
+
+
+def route_call(original: Function) -> Function:
+    """`Layer.__call__`. It is on the native hot path, hence not `around`."""
+
+    @functools.wraps(original)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if context.thread.context.mode is None or not context.routing():
+            return original(self, *args, **kwargs)
+        return _call_in_trace(original, self, args, kwargs)
+
+    return call
+
+
+def _kind_of(layer: Layer) -> LayerKind:
+    if isinstance(layer, _NATIVE_ONLY) and native.is_foreign:
+        return LayerKind.NATIVE_ONLY
+    if isinstance(layer, keras_internals.KerasDataLayer):
+        return LayerKind.PREPROCESSING
+    if hasattr(layer, "set_vocabulary"):
+        return LayerKind.LOOKUP
+    # Models and our `DataLayer` convert their inputs by themselves.
+    converts = layer._convert_input_args or getattr(
+        layer, "_tfdata_places_inputs", False
+    )
+    if converts or isinstance(layer, keras.Function | keras.Sequential):
+        return LayerKind.ORDINARY
+    return LayerKind.UNCONVERTED
+
+
+def _call_in_trace(original: Function, layer: Layer, args: Any, kwargs: Any) -> Any:
+    if not context.is_guest():
+        return original(layer, *args, **kwargs)
+    if tensors.has_keras_tensor((args, kwargs)):
+        with scopes.outside_graph():
+            return original(layer, *args, **kwargs)
+    kind = _kind_of(layer)
+    if _can_run_once(kind, tensors.leaves((args, kwargs))):
+        try:
+            with scopes.outside_graph(Excursion.RUN_ONCE):
+                given = tensors.map_leaves(tensors.to_native, (args, kwargs))
+                outputs = original(layer, *given[0], **given[1])
+                staleness.watch_folded_weights(layer)
+                return outputs
+        except seeds.UnexpectedDraw:
+            pass  # Its result must differ per element after all.
+    return _call_as_tensorflow(original, layer, kind, args, kwargs)
+
+
+def _can_run_once(kind: LayerKind, leaves: list[Any]) -> bool:
+    now = context.current()
+    if not native.is_foreign or now.layer is not None or now.mode is Mode.TENSORFLOW:
+        return False
+    if kind in (LayerKind.PREPROCESSING, LayerKind.LOOKUP):
+        return False  # These use TensorFlow in a graph without us, and keep doing so.
+    return not any(
+        tensors.is_graph_value(leaf) or isinstance(leaf, keras.Variable)
+        for leaf in leaves
+    )
+
+
+def _call_as_tensorflow(
+    original: Function, layer: Layer, kind: LayerKind, args: Any, kwargs: Any
+) -> Any:
+    if kind is LayerKind.NATIVE_ONLY:
+        raise TypeError(
+            f"Layer '{layer.name}' is a `{type(layer).__name__}`, whose code only "
+            f"the '{native.name}' backend can run, so it cannot take a "
+            "`tf.data` element. Write it with `keras.ops` and Keras layers, or "
+            "move it into the model."
+        )
+    attributes.remember(layer)
+    context.note_keras_call()
+    try:
+        with (
+            context.changed(layer=kind),
+            scopes.pipeline_device(),
+        ):
+            outputs = original(layer, *args, **kwargs)
+    finally:
+        shape = _build_after_call.pop(id(layer), _ABSENT)
+    if shape is not _ABSENT:
+        with scopes.outside_graph():
+            layer.build(shape)
+    return outputs
+
+
+@around
+def build_natively(original: Function, layer: Layer, call_spec: Any) -> Any:
+    runs_once = context.current().excursion is Excursion.RUN_ONCE
+    if layer.built or not (context.is_guest() or runs_once):
+        return original(layer, call_spec)
+    if context.routing() and keras_internals.is_default(layer.build):
+        # Keras would run `call` natively to build the sublayers. Running it on
+        # the graph tensors builds them too, and also works on strings.
+        shapes = keras_internals.get_shapes_dict(call_spec).values()
+        _build_after_call[id(layer)] = next(iter(shapes), None)
+        return None
+    with scopes.outside_graph(Excursion.BUILD):
+        return original(layer, call_spec)

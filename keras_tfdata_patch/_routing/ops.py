@@ -1,0 +1,204 @@
+"""Decides which backend each op call goes to.
+
+An op runs as TensorFlow if it is given something that varies when the graph
+runs: a graph tensor, a variable, a seed generator or a function. Given only
+constants, it runs natively, once.
+"""
+
+import contextlib
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core import context, dtypes, scopes, tensors
+from keras_tfdata_patch._core.context import Mode
+from keras_tfdata_patch._core.types import Nest
+from keras_tfdata_patch._fixes import registry
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._patching import Function, around, resolve
+
+# Shape inference is always native, and devices have a patch of their own.
+_NOT_OPS = frozenset({"compute_output_spec", "device_scope"})
+_CUDNN_ONLY = frozenset({"lstm", "gru", "bidirectional_lstm", "bidirectional_gru"})
+_FLAGS = ("SUPPORTS_RAGGED_TENSORS", "SUPPORTS_SPARSE_TENSORS")
+
+
+def routed_module_class(module_class: type) -> type:
+    """A class for backend modules whose ops are chosen per thread and per call.
+
+    The modules' dictionaries keep the native functions. `torch.compile` reads
+    them there, and `mock.patch` can still assign to them.
+    """
+
+    # Not `super()`: another thread may restore the class in the middle of a call.
+    look_up: Function = module_class.__getattribute__
+
+    class RoutedModule(module_class):
+        def __getattribute__(self, name: str) -> Any:
+            if name.startswith("__") or not context.routing():
+                return look_up(self, name)
+            twin = vars(keras_internals.TENSORFLOW_TWINS[self.__name__]).get(name)
+            if name in _FLAGS:
+                return twin
+            if twin is None and callable(getattr(keras.ops, name, None)):
+                if _is_function(vars(self).get(name)):
+                    # A native shortcut. Without it, Keras composes the op itself.
+                    raise AttributeError(f"TensorFlow has no `{name}` of its own")
+            if name in _NOT_OPS or not keras_internals.is_tensorflow_op(twin):
+                return look_up(self, name)
+            own = vars(self).get(name, twin)
+            return _dispatcher(own, twin)
+
+    return RoutedModule
+
+
+@functools.lru_cache(maxsize=4096)
+def _dispatcher(own: Function, twin: Function) -> Function:
+    name = twin.__name__
+
+    @functools.wraps(twin)
+    def op(*args: Any, **kwargs: Any) -> Any:
+        if not context.routing():  # The caller kept it beyond the trace.
+            return own(*args, **kwargs)
+        if name in _EITHER_SIDE and native.is_foreign:
+            return _EITHER_SIDE[name](*args, **kwargs)
+        if own is twin or _needs_tensorflow(twin, args, kwargs):
+            return _run_on_tensorflow(twin, args, kwargs)
+        args, kwargs = tensors.map_leaves(tensors.to_native, (args, kwargs))
+        with scopes.natively():
+            return own(*args, **kwargs)
+
+    return op
+
+
+def _is_tensor(x: Any) -> bool:
+    return bool(tf.is_tensor(x) or native.is_tensor(x))
+
+
+def _convert_to_numpy(x: Any) -> Any:
+    if not any(map(tf.is_tensor, tensors.leaves(x))):
+        return tensors.to_numpy(x)
+    value = tf.get_static_value(x) if tf.is_symbolic_tensor(x) else None
+    if value is not None:
+        return np.array(value)
+    return keras_internals.tensorflow_op("core", "convert_to_numpy")(x)
+
+
+_EITHER_SIDE: dict[str, Function] = {
+    "is_tensor": _is_tensor,
+    "convert_to_numpy": _convert_to_numpy,
+}
+
+
+def _is_function(value: Any) -> bool:
+    return callable(value) and not isinstance(value, type)
+
+
+def _is_native_seed(seed: Any) -> bool:
+    """Whether `seed` is a constant that the native backend accepts."""
+    return isinstance(seed, int | np.integer) or native.is_key(seed)
+
+
+def _needs_tensorflow(twin: Function, args: Any, kwargs: dict[str, Any]) -> bool:
+    if context.current().mode is Mode.TENSORFLOW:
+        return True
+    if "seed" in kwargs and not _is_native_seed(kwargs["seed"]):
+        return True
+    if twin.__name__ == "convert_to_tensor" and args:
+        if any(isinstance(leaf, str | bytes) for leaf in tensors.leaves(args[0])):
+            return True
+    return any(map(_beyond_native, tensors.leaves((args, kwargs))))
+
+
+def _beyond_native(value: Any) -> bool:
+    if tensors.is_graph_value(value) or _is_function(value):
+        return True
+    if isinstance(value, keras.Variable | keras.random.SeedGenerator):
+        return True
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "OSU"
+    # JAX would truncate a constant that is meant to match a 64-bit element.
+    from_element = isinstance(value, tf.DType) or (
+        context.current().layer is not None and isinstance(value, str)
+    )
+    return native.truncates_64_bits and from_element and dtypes.is_64_bit(value)
+
+
+def _run_on_tensorflow(twin: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    context.note_keras_call()
+    if context.in_pipeline():
+        # cuDNN cannot run on the CPU, and asking for it initialises the GPU.
+        if twin.__name__ == "cudnn_ok":
+            return False
+        if twin.__name__ in _CUDNN_ONLY:
+            raise NotImplementedError
+    with scopes.pipeline_device():
+        if native.is_foreign:
+            args, kwargs = _convert_arguments((args, kwargs))
+        with context.changed(mode=Mode.TENSORFLOW):
+            return registry.fixed(twin)(*args, **kwargs)
+
+
+def _convert_arguments(arguments: Nest) -> Any:
+    arguments = tensors.map_leaves(tensors.to_tensorflow, arguments)
+    with scopes.natively():
+        keeps_64_bits = keras_internals.native_keeps_64_bits()
+    if not keeps_64_bits and not any(map(dtypes.is_64_bit, tensors.leaves(arguments))):
+        arguments = tensors.map_leaves(dtypes.narrow, arguments)
+    return tensors.map_leaves(_as_callback, arguments)
+
+
+def _as_callback(value: Any) -> Any:
+    """Makes the body of a `cond` or a loop run in its caller's mode."""
+    if not _is_function(value):
+        return value
+    mode = context.current().mode
+
+    def callback(*args: Any, **kwargs: Any) -> Any:
+        with context.changed(mode=mode):
+            return tensors.map_leaves(tensors.to_tensorflow, value(*args, **kwargs))
+
+    return callback
+
+
+@functools.cache
+def _twins_by_native_id() -> dict[int, Function]:
+    return {
+        id(own): vars(twin_module)[name]
+        for module, twin_module in keras_internals.TENSORFLOW_TWINS.items()
+        for name, own in vars(resolve(module)).items()
+        if keras_internals.is_tensorflow_op(vars(twin_module).get(name))
+    }
+
+
+def route_call_fn(original: Function) -> Function:
+    """`__getattribute__` for op classes that took their function at import."""
+
+    def get(operation: Any, name: str) -> Any:
+        value = original(operation, name)
+        if name == "call_fn" and (twin := _twins_by_native_id().get(id(value))):
+            return _dispatcher(value, twin)
+        return value
+
+    return get
+
+
+@around
+def transform_at_each_call(
+    original: Function, f: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Makes a decorator such as `custom_gradient` choose its backend late."""
+    with scopes.natively() if context.current().mode else contextlib.nullcontext():
+        own = original(f, *args, **kwargs)
+
+    def transformed(*inputs: Any, **options: Any) -> Any:
+        if not context.routing():
+            return own(*inputs, **options)
+        inputs = tensors.map_leaves(tensors.to_tensorflow, inputs)
+        return original(f, *args, **kwargs)(*inputs, **options)
+
+    return transformed

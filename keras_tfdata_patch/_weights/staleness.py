@@ -1,0 +1,74 @@
+"""Warns when a pipeline holds a copy of something that has since changed."""
+
+import warnings
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._core import context
+from keras_tfdata_patch._core.types import Layer
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._weights import mirrors
+
+
+def _warn_once_changed(has_changed: Callable[[], bool], message: str) -> None:
+    warned = False
+
+    def check() -> None:
+        nonlocal warned
+        if not warned and has_changed():
+            warnings.warn(message, stacklevel=2)
+            warned = True
+
+    if innermost := context.current().trace:
+        for trace in innermost.and_parents():
+            trace.staleness_checks.append(check)
+
+
+def watch_adapted_state(layer: Layer) -> None:
+    """Watches the vocabulary or the bins that the graph takes from `layer`."""
+    if not (hasattr(layer, "finalize_state") or hasattr(layer, "set_vocabulary")):
+        return
+    copied = {
+        name: value
+        for name, value in vars(layer).items()
+        if isinstance(value, tf.lookup.StaticHashTable)
+        or (isinstance(value, list | np.ndarray) and not name.startswith("_"))
+    }
+    reference = weakref.ref(layer)
+
+    def has_changed() -> bool:
+        current = reference()
+        return current is not None and any(
+            vars(current).get(name) is not value for name, value in copied.items()
+        )
+
+    _warn_once_changed(
+        has_changed,
+        f"Layer '{layer.name}' was adapted or given a new vocabulary after a "
+        "`tf.data` function was traced with it. The dataset still uses the old "
+        "state. Call `Dataset.map` again after `adapt()` or `set_vocabulary()`.",
+    )
+
+
+def watch_folded_weights(layer: Layer) -> None:
+    """Watches the weights of a layer whose output has become a constant."""
+    versions = [
+        (weakref.ref(weight), mirrors.Version(weight._value))
+        for weight in layer.weights
+        if native.is_tensor(weight._value)
+    ]
+
+    def has_changed() -> bool:
+        values = [(getattr(ref(), "_value", None), seen) for ref, seen in versions]
+        return any(now is not None and not seen.matches(now) for now, seen in values)
+
+    _warn_once_changed(
+        has_changed,
+        f"The weights of layer '{layer.name}' have changed, but a `tf.data` "
+        "function called it on constants only, so the dataset keeps its old "
+        "output. To follow the weights, make that call inside "
+        "`keras_tfdata_patch.tensorflow_scope()`.",
+    )

@@ -1,0 +1,134 @@
+"""Variables stay native. A graph may read them, and may not write them."""
+
+import functools
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core import context, scopes, tensors
+from keras_tfdata_patch._core.types import Layer, Model, Variable
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._weights import mirrors
+
+
+@around
+def create_natively(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+    if not context.is_guest():
+        return original(self, *args, **kwargs)
+    args, kwargs = tensors.map_leaves(_initial_value, (args, kwargs))
+    with scopes.outside_graph():
+        original(self, *args, **kwargs)
+
+
+def _initial_value(value: Any) -> Any:
+    if not tf.is_symbolic_tensor(value):
+        return value if not native.is_foreign else tensors.to_native(value)
+    constant = tf.get_static_value(value)
+    if constant is None:
+        raise ValueError(
+            "Cannot create a variable from a graph tensor inside a `tf.data` "
+            "function or `tf.function`: the variable is created once, before any "
+            "element exists. Use the tensor itself, or `Dataset.scan` for state."
+        )
+    return constant
+
+
+def read_mirror(original: property) -> property:
+    """`Variable.value`, read from the mirror when it is wanted in a graph."""
+
+    def value(variable: Variable) -> Any:
+        if not context.routing():
+            return original.__get__(variable)
+        scope = keras_internals.get_stateless_scope()
+        tensor = None if scope is None else scope.get_current_value(variable)
+        native_value = functools.partial(native.value_of, variable)
+        if tensor is None and (
+            context.current().eager or variable._initializer is not None
+        ):
+            with scopes.natively():
+                tensor = native_value()
+        if tensor is None:
+            with scopes.pipeline_device():
+                tensor = mirrors.read(variable, "_value", native_value)
+        return variable._maybe_autocast(tensors.to_tensorflow(tensor))
+
+    return property(value, doc=original.__doc__)
+
+
+@around
+def read_natively(
+    original: Function, variable: Variable, *args: Any, **kwargs: Any
+) -> Any:
+    with scopes.natively():
+        return original(variable, *args, **kwargs)
+
+
+def outrank_numpy(_: None) -> property:
+    """Makes `array * variable` call `Variable.__rmul__`, in a trace."""
+
+    def priority(variable: Variable) -> int:
+        if not context.routing():
+            raise AttributeError("__array_priority__")
+        return 100
+
+    return property(priority)
+
+
+def guard_assign(original: Function) -> Function:
+    """`Variable.assign`, which refuses graph values and updates the mirror."""
+    mirrored = mirrors.mirrors
+
+    @functools.wraps(original)
+    def assign(self: Any, value: Any) -> Any:
+        if context.thread.context.mode is not None and context.routing():
+            return _assign_in_trace(assign, self, value)
+        result = original(self, value)
+        # A compiled step cannot call TensorFlow. The next epoch catches up.
+        if not native.is_compiling() and (mirror := mirrored.get((id(self), "_value"))):
+            mirror.refresh()
+        return result
+
+    return assign
+
+
+def _assign_in_trace(assign: Function, variable: Variable, value: Any) -> Any:
+    scope = keras_internals.get_stateless_scope()
+    if scope is not None:  # It only records the value.
+        value = keras.ops.convert_to_tensor(value, dtype=variable._dtype)
+        tf.TensorShape(variable.shape).assert_is_compatible_with(tuple(value.shape))
+        scope.add_update((variable, value))
+        return value
+    if not context.current().eager and any(
+        tensors.is_graph_value(leaf) or isinstance(leaf, keras.Variable)
+        for leaf in tensors.leaves(value)
+    ):
+        raise ValueError(
+            f"Cannot update variable '{variable.path}' inside a `tf.data` function "
+            f"or `tf.function`. It belongs to the '{native.name}' backend, so "
+            "the graph has only a read-only copy. If a layer such as "
+            "`BatchNormalization` updates it, call the layer with "
+            "`training=False`. Otherwise move the update into the model or a "
+            "callback, or carry the state with `Dataset.scan`."
+        )
+    with scopes.natively():
+        return assign(variable, tensors.map_leaves(tensors.to_native, value))
+
+
+@around
+def follow_adapted_state(original: Function, layer: Layer, weight: Any) -> Any:
+    """Mirrors a tensor that `adapt()` replaces, such as `Normalization.mean`."""
+    if context.is_guest() and not context.current().eager and native.is_tensor(weight):
+        for name, value in vars(layer).items():
+            is_constant = not isinstance(value, keras.Variable | tf.Variable)
+            if value is weight and is_constant and not tensors.is_symbolic(value):
+                return mirrors.read(layer, name, lambda: weight)
+    return original(layer, weight)
+
+
+@around
+def note_emptied(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
+    native.note_emptied(model)
+    return original(model, *args, **kwargs)

@@ -1,0 +1,52 @@
+"""The fixes in `_fixes.core` give the right values."""
+
+import numpy as np
+import pytest
+from fix_helpers import IMAGES, X, batched
+from helpers import foreign_only, mapped
+from keras import ops
+from numpy.testing import assert_allclose, assert_array_equal
+
+pytestmark = pytest.mark.core
+
+
+def test_fori_loop_up_to_an_int64_element():
+    def count(n):
+        return ops.fori_loop(0, n, lambda i, total: total + 1.5, 0.0)
+
+    assert mapped(count, np.int64(4)) == 6
+
+
+@foreign_only
+@pytest.mark.parametrize("reverse", [False, True])
+def test_scan_with_outputs_unlike_its_carry(reverse):
+    def step(total, row):
+        return total + ops.sum(row), {"scaled": row * total, "positive": row > 0}
+
+    total, rows = batched(lambda x: ops.scan(step, 1.0, x, reverse=reverse), X)
+
+    order = slice(None, None, -1 if reverse else 1)
+    before = (1 + np.cumsum(X.sum(1)[order]))[order] - X.sum(1)
+    assert_allclose(total, 1 + X.sum(), rtol=1e-5)
+    assert_allclose(rows["scaled"], X * before[:, None], atol=1e-5)
+    assert_array_equal(rows["positive"], X > 0)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_associative_scan_keeps_the_order_of_its_operands(reverse):
+    matrices = IMAGES.reshape(-1, 2, 2)[:5]
+    order = slice(None, None, -1 if reverse else 1)
+    products = [matrices[order][0]]
+    for matrix in matrices[order][1:]:
+        products.append(products[-1] @ matrix)
+    actual = batched(lambda x: ops.associative_scan(ops.matmul, x, reverse), matrices)
+    assert_allclose(actual, products[order], rtol=1e-5)
+
+
+@foreign_only
+@pytest.mark.parametrize("row", [1, -2])
+def test_slice_update(row):
+    patch, expected = np.ones((2, 2), "float32"), X.copy()
+    expected[row:][:2, 1:3] = patch
+    actual = batched(lambda x: ops.slice_update(x, (row, 1), patch), X)
+    assert_array_equal(actual, expected)

@@ -1,0 +1,45 @@
+"""The fixes in `_fixes.layers` give the right values."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from fix_helpers import IMAGES, of_unknown_length
+from helpers import mapped
+from keras import ops
+from numpy.testing import assert_allclose, assert_array_equal
+
+pytestmark = pytest.mark.core
+
+
+@pytest.mark.parametrize("steps", [1, 2, 5])
+def test_time_distributed_runs_every_step(steps):
+    videos = np.random.default_rng(0).normal(size=(2, steps, 3)).astype("float32")
+    layer = keras.layers.TimeDistributed(keras.layers.Dense(4))
+    actual = of_unknown_length(videos).map(layer).get_single_element()
+    assert_allclose(actual, videos @ layer.layer.kernel.numpy(), atol=1e-6, strict=True)
+
+
+def test_time_distributed_hands_on_the_mask_and_draws_for_each_step():
+    class Noise(keras.Layer):
+        def call(self, x, mask=None):
+            return keras.random.uniform((2, 1)) * ops.cast(mask, "float32")[:, None]
+
+    layer, mask = keras.layers.TimeDistributed(Noise()), np.eye(2, 5) == 0
+    batch = of_unknown_length(np.ones((2, 5, 1), "float32"))
+    actual = batch.map(lambda x: layer(x, mask=tf.constant(mask))).get_single_element()
+    assert_array_equal(actual[..., 0] > 0, mask)
+    assert len(np.unique(actual)) == mask.sum() + 1
+
+
+def test_built_in_layer_wraps_as_it_does_without_the_import():
+    layer = keras.layers.RandomTranslation((0, 0), (0.25, 0.25), fill_mode="wrap")
+    expected = tf.raw_ops.ImageProjectiveTransformV3(
+        images=IMAGES,
+        transforms=[[1, 0, -1.5, 0, 1, 0, 0, 0]],
+        output_shape=(8, 6),
+        fill_value=0.0,
+        interpolation="BILINEAR",
+        fill_mode="WRAP",
+    )
+    assert_allclose(mapped(layer, IMAGES), expected, atol=1e-6)

@@ -1,0 +1,107 @@
+"""The fixes in `_fixes.numpy` give the right values."""
+
+import numpy as np
+import pytest
+from fix_helpers import X, assert_same, batched, op_named
+from helpers import foreign_only, mapped, to_numpy
+from keras import ops
+from numpy.testing import assert_allclose, assert_array_equal
+
+pytestmark = pytest.mark.core
+
+
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [
+        ("array_split", 3),
+        ("array_split", 7),
+        ("split", [1, 3]),
+        ("split", [-1]),
+        ("vsplit", [2, 9]),
+    ],
+)
+def test_split_of_an_unknown_batch(name, how):
+    split = op_named(name)
+    assert_same(batched(lambda x: tuple(split(x, how)), X), getattr(np, name)(X, how))
+
+
+@pytest.mark.parametrize("name", ["gcd", "lcm"])
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint8"])
+def test_gcd_and_lcm_broadcast(name, dtype):
+    sign = 1 if dtype == "uint8" else -1
+    a, b = np.array([[12], [0], [sign * 9]], dtype), np.array([18, 0, sign * 6], dtype)
+    actual = batched(op_named(name), a, b)
+    assert_array_equal(actual, getattr(np, name)(a, b), strict=True)
+
+
+def test_gcd_refuses_floats():
+    with pytest.raises(TypeError, match="must be integers"):
+        batched(ops.gcd, X, X)
+
+
+@pytest.mark.parametrize("name", ["isfinite", "isinf", "isnan"])
+def test_special_values_among_integers(name):
+    ids = np.array([[1, 2**62], [0, -3]])
+    assert_array_equal(
+        batched(op_named(name), ids), getattr(np, name)(ids), strict=True
+    )
+
+
+@foreign_only
+def test_select_of_integers_with_a_float_default():
+    ids = np.int32([1, 2, 3])
+    actual = batched(lambda x: ops.select([x > 2, x > 1], [x, -x], 0.5), ids)
+    assert_array_equal(actual, np.float32([0.5, -2, 3]), strict=True)
+
+
+@foreign_only
+def test_sum_of_uint8_has_the_native_dtype():
+    pixels = np.uint8([200, 100])
+    assert_array_equal(batched(ops.sum, pixels), to_numpy(ops.sum(pixels)), strict=True)
+
+
+@pytest.mark.parametrize("invert", [False, True])
+@pytest.mark.parametrize("wanted", [[3, 3, 8], []])
+def test_isin(wanted, invert):
+    ids, wanted = np.array([[1, 3], [8, 2]], "int32"), np.array(wanted, "int32")
+    actual = batched(lambda x: ops.isin(x, wanted, invert=invert), ids)
+    assert_array_equal(actual, np.isin(ids, wanted, invert=invert), strict=True)
+
+
+def test_digitize_with_bins_from_the_element():
+    bins = np.array([-1, X[0, 0], 1], "float32")
+    assert_array_equal(batched(ops.digitize, X, bins), np.digitize(X, bins))
+
+
+@foreign_only
+def test_searchsorted_promotes_and_answers_in_int32():
+    actual = batched(ops.searchsorted, np.array([-1, 0, 1], "int32"), X[:, 0])
+    expected = np.searchsorted([-1, 0, 1], X[:, 0]).astype("int32")
+    assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("length", [1, 2, 5])
+def test_bartlett_of_a_length_from_the_element(length):
+    assert_allclose(mapped(ops.bartlett, length), np.bartlett(length), atol=1e-6)
+
+
+def test_tri_of_a_size_from_the_element():
+    assert_array_equal(mapped(lambda n: ops.tri(n, 4, k=-1), 3), np.tri(3, 4, -1))
+
+
+def test_vectorize_broadcasts_and_follows_the_signature():
+    assert_allclose(batched(lambda x: ops.vectorize(ops.add)(x, x[0]), X), X + X[0])
+
+    def dots(x):
+        return ops.vectorize(ops.dot, signature="(n),(n)->()")(x, x[0])
+
+    actual = batched(dots, X)
+    assert_allclose(actual, X @ X[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [1, -1, (0, 1)])
+def test_roll_by_a_tensor(axis):
+    def roll(x):
+        return ops.roll(x, ops.shape(x)[0] - 2, axis)
+
+    assert_array_equal(batched(roll, X), np.roll(X, 3, axis))

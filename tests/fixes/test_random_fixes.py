@@ -1,0 +1,42 @@
+"""The fixes in `_fixes.random` give the right values."""
+
+import keras
+import numpy as np
+import pytest
+from helpers import mapped
+from numpy.testing import assert_allclose, assert_array_equal
+
+pytestmark = pytest.mark.core
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean"),
+    [
+        (lambda n, two: keras.random.normal((n, 2), two, two), 2),
+        (lambda n, two: keras.random.truncated_normal((n, 2), two, two), 2),
+        (lambda n, two: keras.random.uniform((n, 2), two, 3 * two), 4),
+        (lambda n, two: keras.random.gamma((n, 2), two), 2),
+        (lambda n, two: keras.random.beta((n, 2), two, 3 * two), 0.25),
+        (lambda n, two: keras.random.binomial((n, 2), 5 * two, 0.3), 3),
+    ],
+)
+def test_draw_with_int64_sizes_and_parameters(draw, mean):
+    values = mapped(draw, (np.int64(20_000), np.int64(2)))
+    assert (values.shape, values.dtype) == ((20_000, 2), np.float32)
+    assert_allclose(values.mean(), mean, rtol=0.03)
+
+
+def test_randint_with_a_bound_for_each_column():
+    values = mapped(lambda high: keras.random.randint((500, 2), 1, high), np.r_[3, 6])
+    assert values.dtype == np.int32
+    assert [set(column) for column in values.T] == [{1, 2}, {1, 2, 3, 4, 5}]
+
+
+def test_dropout_at_a_rate_from_the_element():
+    def drop(x, rate):
+        return keras.random.dropout(x, rate, noise_shape=(None, 1))
+
+    values = mapped(drop, (np.ones((20_000, 2), "float32"), 0.75))
+    assert set(values.ravel()) == {0, 4}
+    assert_array_equal(values[:, 0], values[:, 1])
+    assert_allclose((values == 0).mean(), 0.75, atol=0.02)

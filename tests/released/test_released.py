@@ -1,0 +1,51 @@
+"""Programs and files of earlier releases still work. 0.1.1 is commit 285a8f1."""
+
+import inspect
+from pathlib import Path
+
+import keras
+import numpy as np
+import programs
+import pytest
+import tensorflow as tf
+from helpers import to_numpy
+
+import keras_tfdata_patch
+
+pytestmark = pytest.mark.core
+FOLDER = Path(__file__).parent / "0.1.1"
+EXPECTED = np.load(FOLDER / "expected.npz")
+
+
+def test_model_with_a_data_layer_and_python_values():
+    model = keras.saving.load_model(FOLDER / "model.keras")
+    grid, height, width = to_numpy(model(programs.IMAGES))
+    np.testing.assert_allclose(grid, EXPECTED["grid"], atol=1e-6)
+    assert (height, width) == (2, 3)
+    assert (model.layers[1].seed, model.layers[1].device) == (1, None)
+
+
+@pytest.mark.parametrize("name", programs.pipelines())
+def test_iterator_goes_on_with_its_stream(name):
+    iterator = iter(programs.pipelines()[name])
+    tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / name)).assert_consumed()
+    following = [next(iterator) for _ in range(programs.FOLLOWING)]
+    np.testing.assert_array_equal(following, EXPECTED[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("DataLayer", "seed device kwargs"),
+        ("assert_matches_eager", "fn samples rtol atol"),
+        ("compute_output_spec", "fn args kwargs"),
+        ("jit_compile", "fn"),
+        ("native_scope", ""),
+        ("tensorflow_scope", ""),
+    ],
+)
+def test_public_name_keeps_its_parameters(name, parameters):
+    public = getattr(keras_tfdata_patch, name)
+    is_class = inspect.isclass(public)
+    now = list(inspect.signature(public.__init__ if is_class else public).parameters)
+    assert now[is_class:][: len(parameters.split())] == parameters.split()
