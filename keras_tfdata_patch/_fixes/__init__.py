@@ -7,12 +7,18 @@ calls them in place of Keras's function.
 from keras_tfdata_patch._fixes import (  # noqa: F401
     core,
     images,
+    kernels,
     layers,
     linalg,
     math,
     nn,
     numpy,
+    ordering,
+    padding,
+    pooling,
     random,
+    shapes,
+    signals,
 )
 
 PATCHES = (*math.PATCHES, *linalg.PATCHES, *layers.PATCHES)

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
@@ -19,8 +20,18 @@ def is_static(*tensors: Any) -> bool:
     return all(tensor.shape.is_fully_defined() for tensor in tensors)
 
 
+def is_dense(x: TensorLike) -> bool:
+    return not isinstance(x, tf.RaggedTensor | tf.SparseTensor | tf.IndexedSlices)
+
+
 def promoted(*values: TensorLike) -> list[Any]:
-    return dtypes.in_common_dtype(*map(as_tensor, values))
+    """`values` as tensors of one dtype. A Python number takes the others' width."""
+    values = tuple(x if type(x) in (int, float) else as_tensor(x) for x in values)
+    kinds: list[Any] = [x.dtype.name if tf.is_tensor(x) else type(x) for x in values]
+    dtype = keras.backend.result_type(*kinds)
+    # Keras may narrow the result, but what has 64 bits must keep them.
+    dtype = next((x for x in kinds if dtypes.NARROWED.get(x) == dtype), dtype)
+    return [as_tensor(x, dtype) for x in values]
 
 
 def int32_vector(values: TensorLike) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._core.types import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
     as_tensor,
     between,
@@ -16,6 +16,7 @@ from keras_tfdata_patch._fixes.common import (
     shape_of,
 )
 from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
 
@@ -36,7 +37,12 @@ def _remat(original: Function, f: Function) -> Function:
     return f if context.in_pipeline() else original(f)
 
 
-@fixes("core", "scan", changes_results=True)
+def _row_of_zeros(x: Tensor) -> Tensor:
+    """Stands for `x[0]`, which an empty `x` does not have."""
+    return tf.zeros(shape_of(x)[1:], x.dtype)
+
+
+@fixes("core", "scan")
 def _scan(
     original: Function,
     f: Function,
@@ -47,7 +53,7 @@ def _scan(
     unroll: Any = 1,
 ) -> Any:
     """Keras gives the outputs the carry's structure, and drops any beyond it."""
-    if not callable(f) or (xs is None and length is None):
+    if not (callable(f) and context.is_guest()) or (xs is None and length is None):
         return original(f, init, xs, length, reverse, unroll)
 
     def each(convert: Function, *structures: Any) -> Any:
@@ -62,8 +68,10 @@ def _scan(
     static_count = count if isinstance(count, int) else None
     count = tf.cast(count, tf.int32)
     model = outputs_without_running(
-        lambda: each(as_tensor, f(init, each(lambda x: x[0], xs))[1])
+        lambda: each(as_tensor, f(init, each(_row_of_zeros, xs))[1])
     )
+    if model is None and not native.is_foreign:
+        return original(f, init, xs, length, reverse, unroll)  # It gives zeros.
 
     def step(done: Any, carry: Any, arrays: Any) -> Any:
         index = count - 1 - done if reverse else done

@@ -1,5 +1,6 @@
 """Faults in the mathematical functions."""
 
+import math
 from typing import Any
 
 import keras
@@ -7,7 +8,43 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core import context
 from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._fixes.common import as_tensor
+from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function, Patch, around
+
+
+@fixes("math", "segment_max", "segment_min", "segment_prod", "segment_sum")
+def _segments(
+    original: Function,
+    data: TensorLike,
+    segment_ids: TensorLike,
+    num_segments: Any = None,
+    sorted: bool = False,
+) -> Any:
+    """Keras refuses a number of segments if the ids are sorted."""
+    return original(data, segment_ids, num_segments, sorted and num_segments is None)
+
+
+@fixes("math", "segment_max", "segment_min", changes_results=True)
+def _empty_segments(
+    original: Function,
+    data: TensorLike,
+    segment_ids: TensorLike,
+    num_segments: Any = None,
+    sorted: bool = False,
+) -> Any:
+    """TensorFlow fills them with 0 or the largest float, and others with infinity."""
+    if num_segments is None:
+        num_segments = tf.maximum(tf.reduce_max(tf.cast(segment_ids, tf.int32)), -1) + 1
+    result = original(data, segment_ids, num_segments, sorted=False)
+    if not result.dtype.is_floating:
+        return result
+    # A segment that holds nothing but infinities has the same fault.
+    sign = -1 if original.__name__ == "segment_max" else 1
+    infinity = tf.cast(sign * math.inf, result.dtype)
+    others = tf.cast(as_tensor(data) != infinity, tf.int32)
+    counts = tf.math.unsorted_segment_sum(others, segment_ids, tf.shape(result)[0])
+    return tf.ensure_shape(tf.where(counts == 0, infinity, result), result.shape)
 
 
 @around

@@ -1,20 +1,18 @@
 """Faults in the NumPy functions."""
 
-import itertools
 import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._core import context
+from keras_tfdata_patch._core.types import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
     as_tensor,
-    between,
-    int32_vector,
+    is_dense,
     is_static,
     promoted,
     shape_of,
@@ -22,36 +20,6 @@ from keras_tfdata_patch._fixes.common import (
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
-
-
-@fixes("numpy", "array_split")
-def _array_split(
-    original: Function, x: TensorLike, indices_or_sections: int, axis: int = 0
-) -> Any:
-    """Keras multiplies a list by a tensor, and silently gets one piece."""
-    x, count = as_tensor(x), indices_or_sections
-    if x.shape[axis] is not None:
-        return original(x, count, axis)
-    sizes = (tf.shape(x)[axis] + tf.range(count - 1, -1, -1)) // count
-    return tf.split(x, sizes, axis=axis, num=count)
-
-
-@fixes("numpy", "split", "vsplit", "hsplit", "dsplit")
-def _split(
-    original: Function,
-    x: TensorLike,
-    indices_or_sections: Any,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    """Keras subtracts the last index from an unknown size."""
-    x = as_tensor(x)
-    axes = {"vsplit": 0, "hsplit": min(1, x.shape.rank - 1), "dsplit": 2}
-    axis = axes.get(original.__name__, args[0] if args else kwargs.get("axis", 0))
-    if isinstance(indices_or_sections, int) or x.shape[axis] is not None:
-        return original(x, indices_or_sections, *args, **kwargs)
-    edges = [None, *tf.unstack(int32_vector(indices_or_sections)), None]
-    return [between(x, *ends, axis) for ends in itertools.pairwise(edges)]
 
 
 @fixes("numpy", "gcd", "lcm")
@@ -117,65 +85,44 @@ def _accumulate(original: Function, x: TensorLike, *args: Any, **kwargs: Any) ->
     return original(x, *args, **kwargs)
 
 
-@fixes("numpy", "roll")
-def _roll(original: Function, x: TensorLike, shift: Any, axis: Any = None) -> Any:
-    """Keras takes only Python integers as the shift along an axis."""
-    if axis is None or not any(map(tf.is_tensor, tf.nest.flatten(shift))):
-        return original(x, shift, axis)
-    shifts, axes = (tf.reshape(int32_vector(each), [-1]) for each in (shift, axis))
-    return tf.roll(as_tensor(x), shifts + 0 * axes, axes + 0 * shifts)  # Broadcast.
+def _matmul(x1: Tensor, x2: Tensor) -> Tensor:
+    return _dot(x1, x2) if 1 in (x1.shape.rank, x2.shape.rank) else tf.matmul(x1, x2)
 
 
-@fixes("numpy", "digitize")
-def _digitize(original: Function, x: TensorLike, bins: TensorLike) -> Any:
-    """Keras iterates over the bins, which a graph cannot do with a tensor.
+def _dot(x1: Tensor, x2: Tensor) -> Tensor:
+    return tf.tensordot(x1, x2, [[-1], [-min(x2.shape.rank, 2)]])
 
-    It also rounds integer bins to float32, unlike other backends.
+
+_PRODUCTS: dict[str, Function] = {
+    "dot": _dot,
+    "inner": lambda x1, x2: tf.tensordot(x1, x2, [[-1], [-1]]),
+    "matmul": _matmul,
+    "vdot": lambda x1, x2: _dot(tf.reshape(x1, [-1]), tf.reshape(x2, [-1])),
+}
+
+
+@fixes("numpy", *_PRODUCTS)
+def _product(original: Function, x1: TensorLike, x2: TensorLike) -> Any:
+    """Keras multiplies integers as float32, which holds only 24 bits.
+
+    Its `inner` also builds a branch for scalars, which refuses other shapes.
     """
-    if not any(map(tf.is_tensor, tf.nest.flatten(bins))):
-        if not native.is_foreign or np.asarray(bins).dtype.kind != "i":
-            return original(x, bins)
-
-    def search(values: TensorLike) -> Any:
-        edges, values = promoted(bins, values)
-        found = tf.searchsorted(edges, tf.reshape(values, [-1]), side="right")
-        return tf.reshape(found, shape_of(values))
-
-    if isinstance(x, tf.SparseTensor | tf.RaggedTensor):
-        return x.with_values(_digitize(original, x.values, bins))
-    return search(x)
-
-
-@fixes("numpy", "searchsorted", changes_results=True)
-def _searchsorted(
-    original: Function,
-    sorted_sequence: TensorLike,
-    values: TensorLike,
-    side: str = "left",
-) -> Any:
-    """Keras does not promote, and answers in int64 if the length is unknown."""
-    return tf.cast(original(*promoted(sorted_sequence, values), side), tf.int32)
-
-
-@fixes("numpy", "bartlett")
-def _bartlett(_: Function, x: TensorLike) -> Any:
-    """Keras tests the length with a Python `if`, which fails in any graph."""
-    length = tf.cast(x, tf.float32)
-    middle = (length - 1) / 2
-    window = 1 - tf.math.divide_no_nan(tf.abs(tf.range(length) - middle), middle)
-    return tf.cast(window, keras.config.floatx())
-
-
-@fixes("numpy", "tri")
-def _tri(
-    original: Function, N: Any, M: Any = None, k: Any = 0, dtype: Any = None
-) -> Any:
-    """Keras compares the sizes with a Python `if`."""
-    if not any(map(tf.is_tensor, (N, M, k))):
-        return original(N, M, k, dtype)
-    N, M, k = (tf.cast(n, tf.int32) for n in (N, N if M is None else M, k))
-    below = tf.range(M) <= tf.range(N)[:, None] + k
-    return tf.cast(below, dtype or keras.config.floatx())
+    name = original.__name__
+    if not (is_dense(x1) and is_dense(x2)):
+        return original(x1, x2)
+    x1, x2 = as_tensor(x1), as_tensor(x2)
+    if None in (x1.shape.rank, x2.shape.rank):
+        return original(x1, x2)
+    product = _PRODUCTS[name] if x1.shape.rank and x2.shape.rank else tf.multiply
+    # TensorFlow has no GPU kernels for these, which a model may need.
+    integers = x1.dtype.is_integer and x2.dtype.is_integer and context.is_guest()
+    if integers and not (name == "matmul" and x1.dtype == x2.dtype == tf.int8):
+        x1, x2 = promoted(x1, x2)
+        return tf.cast(product(tf.cast(x1, tf.int64), tf.cast(x2, tf.int64)), x1.dtype)
+    if name != "inner":
+        return original(x1, x2)
+    dtype = promoted(x1, x2)[0].dtype
+    return tf.cast(product(*promoted(x1, x2, 1.0)[:2]), dtype)
 
 
 @fixes("numpy", "vectorize")

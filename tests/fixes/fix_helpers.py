@@ -36,3 +36,14 @@ def of_unknown_length(sequences):
     return rows.map(
         lambda x: tf.compat.v1.placeholder_with_default(x, [None, *x.shape[1:]])
     ).batch(len(sequences), drop_remainder=True)
+
+
+def without_sizes(fn, *arrays):
+    """What a map makes of arrays of which it knows only the ranks."""
+
+    @tf.autograph.experimental.do_not_convert
+    def call(*tensors):
+        forget = tf.compat.v1.placeholder_with_default
+        return fn(*(forget(x, [None] * x.shape.rank) for x in tensors))
+
+    return to_numpy(Dataset.from_tensors(arrays).map(call).get_single_element())

@@ -17,7 +17,6 @@ def test_fori_loop_up_to_an_int64_element():
     assert mapped(count, np.int64(4)) == 6
 
 
-@foreign_only
 @pytest.mark.parametrize("reverse", [False, True])
 def test_scan_with_outputs_unlike_its_carry(reverse):
     def step(total, row):
@@ -50,3 +49,11 @@ def test_slice_update(row):
     expected[row:][:2, 1:3] = patch
     actual = batched(lambda x: ops.slice_update(x, (row, 1), patch), X)
     assert_array_equal(actual, expected)
+
+
+def test_scan_of_no_rows():
+    def running_sum(x):
+        return ops.scan(lambda total, row: (total + row,) * 2, np.ones(4, "float32"), x)
+
+    total, sums = mapped(running_sum, X[:0])
+    assert (total.tolist(), sums.shape) == ([1] * 4, (0, 4))

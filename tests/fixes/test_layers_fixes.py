@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from fix_helpers import IMAGES, of_unknown_length
-from helpers import mapped
+from helpers import mapped, only_on
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -32,6 +32,7 @@ def test_time_distributed_hands_on_the_mask_and_draws_for_each_step():
     assert len(np.unique(actual)) == mask.sum() + 1
 
 
+@only_on("tensorflow")
 def test_built_in_layer_wraps_as_it_does_without_the_import():
     layer = keras.layers.RandomTranslation((0, 0), (0.25, 0.25), fill_mode="wrap")
     expected = tf.raw_ops.ImageProjectiveTransformV3(

@@ -2,15 +2,14 @@
 
 import numpy as np
 import pytest
-from fix_helpers import IMAGES, batched, op_named
-from helpers import foreign_only
+from fix_helpers import IMAGES, X, batched, op_named, without_sizes
+from helpers import foreign_only, mapped
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
 pytestmark = pytest.mark.core
 
 
-@foreign_only
 def test_statistics_of_integers_are_not_rounded():
     pixels = np.uint8([[0, 200], [1, 255]])
 
@@ -30,3 +29,54 @@ def test_unfold():
     windows = windows[:, :, ::2, ::2, ::2].transpose(0, 1, 4, 5, 2, 3)
     actual = batched(lambda x: unfold(x, 2, (2, 1), padding=1, stride=2), IMAGES)
     assert_array_equal(actual, windows.reshape(3, 8 * 2 * 2, -1))
+
+
+def test_batch_normalization_with_statistics_of_unknown_size():
+    def standardize(x, mean, variance):
+        return ops.batch_normalization(x, mean, variance, axis=0, epsilon=0)
+
+    actual = without_sizes(standardize, X, X.mean(1), X.var(1))
+    assert_allclose(actual.T, (X.T - X.mean(1)) / X.std(1), atol=1e-5)
+
+
+def test_glu_of_an_unknown_size():
+    expected = X[:, :2] / (1 + np.exp(-X[:, 2:]))
+    assert_allclose(without_sizes(ops.glu, X), expected, rtol=1e-5)
+
+
+def test_attention_shares_keys_among_an_unknown_number_of_heads():
+    keys = IMAGES[:, :, :2]
+    actual = without_sizes(ops.dot_product_attention, IMAGES, keys, keys)
+    keys = np.repeat(keys, 3, axis=2)
+    assert_allclose(
+        actual, mapped(ops.dot_product_attention, (IMAGES, keys, keys)), 1e-5
+    )
+
+
+@foreign_only
+def test_blocks_stay_within_their_channel():
+    to_depth, to_space = op_named("space_to_depth"), op_named("depth_to_space")
+    blocks = IMAGES.reshape(3, 8, 3, 2, 1, 2).transpose(0, 1, 3, 5, 2, 4)
+    deep = blocks.reshape(3, 32, 3, 1)
+    assert_array_equal(
+        without_sizes(lambda x: to_depth(x, 2, "channels_first"), IMAGES), deep
+    )
+    assert_array_equal(
+        without_sizes(lambda x: to_space(x, 2, "channels_first"), deep), IMAGES
+    )
+
+
+def test_fold_undoes_unfold_with_unknown_channels():
+    fold = op_named("fold")
+    patches = mapped(lambda x: ops.unfold(x, 2, stride=2), IMAGES)
+    actual = without_sizes(lambda x: fold(x, (6, 2), 2, stride=2), patches)
+    assert_array_equal(actual, IMAGES)
+
+
+def test_conv_transpose_with_the_channels_first():
+    def upsample(x):
+        return ops.conv_transpose(x, kernel, 2, data_format="channels_first")
+
+    kernel = np.ones((2, 2, 1, 8), "float32")
+    expected = IMAGES.sum(1, keepdims=True).repeat(2, axis=2).repeat(2, axis=3)
+    assert_allclose(batched(upsample, IMAGES), expected, rtol=1e-5, strict=True)

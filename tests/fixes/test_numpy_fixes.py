@@ -2,27 +2,12 @@
 
 import numpy as np
 import pytest
-from fix_helpers import X, assert_same, batched, op_named
+from fix_helpers import X, batched, op_named
 from helpers import foreign_only, mapped, to_numpy
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
 pytestmark = pytest.mark.core
-
-
-@pytest.mark.parametrize(
-    ("name", "how"),
-    [
-        ("array_split", 3),
-        ("array_split", 7),
-        ("split", [1, 3]),
-        ("split", [-1]),
-        ("vsplit", [2, 9]),
-    ],
-)
-def test_split_of_an_unknown_batch(name, how):
-    split = op_named(name)
-    assert_same(batched(lambda x: tuple(split(x, how)), X), getattr(np, name)(X, how))
 
 
 @pytest.mark.parametrize("name", ["gcd", "lcm"])
@@ -68,27 +53,6 @@ def test_isin(wanted, invert):
     assert_array_equal(actual, np.isin(ids, wanted, invert=invert), strict=True)
 
 
-def test_digitize_with_bins_from_the_element():
-    bins = np.array([-1, X[0, 0], 1], "float32")
-    assert_array_equal(batched(ops.digitize, X, bins), np.digitize(X, bins))
-
-
-@foreign_only
-def test_searchsorted_promotes_and_answers_in_int32():
-    actual = batched(ops.searchsorted, np.array([-1, 0, 1], "int32"), X[:, 0])
-    expected = np.searchsorted([-1, 0, 1], X[:, 0]).astype("int32")
-    assert_array_equal(actual, expected, strict=True)
-
-
-@pytest.mark.parametrize("length", [1, 2, 5])
-def test_bartlett_of_a_length_from_the_element(length):
-    assert_allclose(mapped(ops.bartlett, length), np.bartlett(length), atol=1e-6)
-
-
-def test_tri_of_a_size_from_the_element():
-    assert_array_equal(mapped(lambda n: ops.tri(n, 4, k=-1), 3), np.tri(3, 4, -1))
-
-
 def test_vectorize_broadcasts_and_follows_the_signature():
     assert_allclose(batched(lambda x: ops.vectorize(ops.add)(x, x[0]), X), X + X[0])
 
@@ -99,9 +63,12 @@ def test_vectorize_broadcasts_and_follows_the_signature():
     assert_allclose(actual, X @ X[0], rtol=1e-5)
 
 
-@pytest.mark.parametrize("axis", [1, -1, (0, 1)])
-def test_roll_by_a_tensor(axis):
-    def roll(x):
-        return ops.roll(x, ops.shape(x)[0] - 2, axis)
+@pytest.mark.parametrize("name", ["dot", "inner", "matmul", "vdot"])
+def test_products_of_integers_are_exact(name):
+    ids, weights = np.int32([[2**24 + 1, 3], [5, 7]]), np.int32([[1, 2], [0, 1]])
+    actual = batched(getattr(ops, name), ids, weights)
+    assert_array_equal(actual, getattr(np, name)(ids, weights), strict=True)
 
-    assert_array_equal(batched(roll, X), np.roll(X, 3, axis))
+
+def test_inner_of_matrices_of_different_heights():
+    assert_allclose(mapped(ops.inner, (X, X[:3])), np.inner(X, X[:3]), atol=1e-6)

@@ -1,0 +1,134 @@
+"""Dtypes that the other backends take, and for which TensorFlow has no kernel."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_tfdata_patch._core.types import DType, Tensor, TensorLike
+from keras_tfdata_patch._fixes.common import as_tensor, is_dense, promoted
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._patching import Function
+
+_HALVES = (tf.float16, tf.bfloat16)
+
+
+def _casting(choose: Callable[[DType], Any], *parameters: str) -> Function:
+    """A fix that gives the tensors among `parameters` the dtype that it chooses."""
+
+    def cast(x: TensorLike) -> TensorLike:
+        if not (hasattr(x, "dtype") and is_dense(x)):
+            return x
+        return tf.cast(x, choose(tf.as_dtype(x.dtype)))
+
+    def fix(original: Function, *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(original).bind(*args, **kwargs)
+        for name in call.arguments.keys() & parameters:
+            call.arguments[name] = tf.nest.map_structure(cast, call.arguments[name])
+        return original(*call.args, **call.kwargs)
+
+    return fix
+
+
+def _float(dtype: DType) -> Any:
+    return keras.config.floatx() if dtype.is_integer or dtype.is_bool else dtype
+
+
+def _index(dtype: DType) -> Any:
+    if not dtype.is_integer:
+        return dtype
+    return tf.int32 if dtype.size < 4 or dtype == tf.int32 else tf.int64
+
+
+def _size(dtype: DType) -> Any:
+    return tf.int32 if dtype.is_integer else dtype
+
+
+@fixes("nn", "sparsemax")
+@fixes("numpy", "i0")
+def _in_full_precision(original: Function, x: TensorLike, *args: Any, **kw: Any) -> Any:
+    """TensorFlow has no kernel for a half-precision dtype."""
+    x = as_tensor(x)
+    if x.dtype not in _HALVES:
+        return original(x, *args, **kw)
+    return tf.cast(original(tf.cast(x, tf.float32), *args, **kw), x.dtype)
+
+
+# These refuse integers, or compute with them and so round the result down.
+_in_floats = _casting(_float, "x")
+fixes("math", "rfft")(_in_floats)
+fixes("nn", "moments", "sparsemax", "tanh_shrink")(_in_floats)
+
+# These refuse narrow indices, or let a negative one overflow.
+_with_wide_indices = _casting(_index, "indices", "targets")
+fixes("core", "scatter", "scatter_update")(_with_wide_indices)
+fixes("math", "in_top_k")(_with_wide_indices)
+fixes("numpy", "take")(_with_wide_indices)
+
+# These refuse a size in int64, which is what a vocabulary or a range gives.
+_with_int32_sizes = _casting(_size, "num_classes")
+fixes("nn", "multi_hot", "one_hot")(_with_int32_sizes)
+
+fixes("math", "in_top_k")(_casting(lambda _: tf.float32, "predictions"))
+
+
+@fixes("numpy", "negative")
+def _negative(original: Function, x: TensorLike) -> Any:
+    """An unsigned integer wraps around."""
+    if isinstance(x, tf.Tensor) and x.dtype.is_unsigned:
+        return tf.zeros_like(x) - x
+    return original(x)
+
+
+@fixes("numpy", "clip")
+def _clip(original: Function, x: TensorLike, x_min: Any, x_max: Any) -> Any:
+    """Keras neither promotes nor broadcasts `x`, and needs both bounds."""
+    if not is_dense(x) or as_tensor(x).dtype.is_bool:
+        return original(x, x_min, x_max)
+    bounds = {tf.minimum: x_max, tf.maximum: x_min}
+    bounds = {limit: bound for limit, bound in bounds.items() if bound is not None}
+    x, *values = promoted(x, *bounds.values())
+    for limit, value in zip(bounds, values, strict=True):
+        x = limit(x, value)
+    return x
+
+
+@fixes("nn", "psnr")
+def _psnr(original: Function, x1: TensorLike, x2: TensorLike, max_val: Any) -> Any:
+    """Keras subtracts the pixels as they are."""
+    x1, x2 = promoted(x1, x2)
+    return original(*(tf.cast(x, _float(x.dtype)) for x in (x1, x2)), max_val)
+
+
+@fixes("nn", "categorical_crossentropy")
+def _crossentropy(
+    original: Function, target: TensorLike, output: Tensor, *args: Any, **kwargs: Any
+) -> Any:
+    """Keras multiplies the targets as they are."""
+    output = as_tensor(output)
+    return original(as_tensor(target, output.dtype), output, *args, **kwargs)
+
+
+@fixes("core", "scatter_update")
+def _scatter_update(
+    original: Function,
+    inputs: TensorLike,
+    indices: TensorLike,
+    updates: TensorLike,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Keras does not cast the updates, and slices the indices even if a list."""
+    inputs = as_tensor(inputs)
+    updates = as_tensor(updates, inputs.dtype)
+    return original(inputs, as_tensor(indices), updates, *args, **kwargs)
+
+
+@fixes("linalg", "matrix_power")
+def _matrix_power(original: Function, a: TensorLike, n: int) -> Any:
+    a = as_tensor(a)
+    if not a.dtype.is_integer or n < 0:
+        return original(a, n)
+    return tf.cast(original(tf.cast(a, tf.int64), n), a.dtype)

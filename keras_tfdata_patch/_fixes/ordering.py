@@ -1,0 +1,141 @@
+"""Faults in sorting and searching.
+
+TensorFlow's kernels compare floats with `<`, so one NaN disorders the numbers
+around it. NumPy and the other backends count a NaN as the largest value.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._compat.keras_internals import tensorflow_op
+from keras_tfdata_patch._core.types import Tensor, TensorLike
+from keras_tfdata_patch._fixes.common import (
+    arguments_of,
+    as_tensor,
+    is_dense,
+    promoted,
+    shape_of,
+)
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._patching import Function
+
+_argmax = tensorflow_op("numpy", "argmax")
+
+
+def _has_floats(x: TensorLike) -> bool:
+    return is_dense(x) and bool(as_tensor(x).dtype.is_floating)
+
+
+def _keys(x: Tensor) -> Tensor:
+    """Integers in the order of the floats, with one largest key for all NaNs."""
+    if not x.dtype.is_floating:
+        return x
+    x = x if x.dtype == tf.float64 else tf.cast(x, tf.float32)
+    bits = tf.bitcast(tf.abs(x), tf.int64 if x.dtype == tf.float64 else tf.int32)
+    return tf.where(tf.math.is_nan(x), bits.dtype.max, tf.where(x < 0, -bits, bits))
+
+
+@fixes("numpy", "argsort", changes_results=True)
+def _argsort(original: Function, x: TensorLike, axis: Any = -1) -> Any:
+    return original(_keys(as_tensor(x)), axis)
+
+
+@fixes("numpy", "sort", changes_results=True)
+def _sort(original: Function, x: TensorLike, axis: Any = -1) -> Any:
+    if not _has_floats(x):
+        return original(x, axis)
+    x = as_tensor(x)
+    if axis is None:
+        x, axis = tf.reshape(x, [-1]), 0
+    missing = tf.math.is_nan(x)
+    count = tf.reduce_sum(tf.cast(missing, tf.int32), axis, keepdims=True)
+    from_the_end = tf.cumsum(tf.ones_like(x, tf.int32), axis, reverse=True)
+    numbers = original(tf.where(missing, tf.cast(math.inf, x.dtype), x), axis)
+    return tf.where(from_the_end <= count, tf.cast(math.nan, x.dtype), numbers)
+
+
+@fixes("numpy", "argmax", "argmin", changes_results=True)
+def _first_nan_wins(
+    original: Function, x: TensorLike, axis: Any = None, keepdims: bool = False
+) -> Any:
+    x = as_tensor(x)
+    if original.__name__ == "argmin":
+        # Keras 3.12's own `argmin` fails in a pipeline, as it asks for the devices.
+        integers = x.dtype.is_integer
+        x = tf.bitwise.invert(x) if integers else ~x if x.dtype.is_bool else -x
+    if not x.dtype.is_floating:
+        return _argmax(x, axis, keepdims)
+    missing = tf.math.is_nan(x)
+    return tf.where(
+        tf.reduce_any(missing, axis, keepdims),
+        _argmax(tf.cast(missing, tf.int32), axis, keepdims),
+        _argmax(x, axis, keepdims),
+    )
+
+
+@fixes("math", "top_k", changes_results=True)
+def _top_k(original: Function, x: TensorLike, k: Any, *args: Any, **kw: Any) -> Any:
+    if not _has_floats(x):
+        return original(x, k, *args, **kw)
+    x = as_tensor(x)
+    top = original(_keys(x), k, *args, **kw)
+    return type(top)(tf.gather(x, top.indices, axis=-1, batch_dims=-1), top.indices)
+
+
+@fixes("numpy", "unique", changes_results=True)
+def _unique(original: Function, x: TensorLike, *args: Any, **kwargs: Any) -> Any:
+    if not _has_floats(x):
+        return original(x, *args, **kwargs)
+    x = as_tensor(x)
+    given = arguments_of(original, x, *args, **kwargs)
+    # No NaN equals another, so each gets a key of its own, which is a NaN's bits.
+    missing, keys = tf.math.is_nan(x), _keys(x)
+    later = tf.cumsum(tf.cast(tf.reshape(missing, [-1]), keys.dtype), reverse=True)
+    given["x"] = tf.where(missing, keys - tf.reshape(later, tf.shape(x)), keys)
+    if given.get("fill_value") is not None:
+        given["fill_value"] = _keys(as_tensor(given["fill_value"], x.dtype))
+    results = original(**given)
+    keys, *rest = tf.nest.flatten(results)
+    sizes = tf.bitcast(tf.abs(keys), tf.float64 if x.dtype.size == 8 else tf.float32)
+    values = tf.cast(tf.where(keys < 0, -sizes, sizes), x.dtype)
+    return tf.nest.pack_sequence_as(results, [values, *rest])
+
+
+def _search(edges: TensorLike, values: TensorLike, side: str) -> Tensor:
+    edges, values = map(_keys, promoted(as_tensor(edges), values))
+    # `tf.searchsorted` cannot take an empty tensor.
+    bound = {"left": tf.raw_ops.LowerBound, "right": tf.raw_ops.UpperBound}[side]
+    found = bound(sorted_inputs=edges[None], values=tf.reshape(values, [1, -1]))
+    return tf.reshape(found, shape_of(values))
+
+
+@fixes("numpy", "searchsorted")
+def _searchsorted(
+    original: Function,
+    sorted_sequence: TensorLike,
+    values: TensorLike,
+    side: str = "left",
+) -> Any:
+    """Keras does not promote, and answers in int64 if the length is unknown."""
+    edges = as_tensor(sorted_sequence)
+    if edges.shape.rank != 1 or side not in ("left", "right") or not native.is_foreign:
+        return original(*promoted(edges, values), side)
+    return _search(edges, values, side)
+
+
+@fixes("numpy", "digitize")
+def _digitize(original: Function, x: TensorLike, bins: TensorLike) -> Any:
+    """Keras iterates over the bins, which a graph cannot do with a tensor.
+
+    It also rounds integer bins to float32.
+    """
+    if not any(map(tf.is_tensor, tf.nest.flatten(bins))):
+        if np.asarray(bins).dtype.kind != "i":
+            return original(x, bins)
+    if not is_dense(x):
+        return x.with_values(_digitize(original, x.values, bins))
+    return _search(bins, x, "right")

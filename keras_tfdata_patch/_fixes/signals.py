@@ -1,0 +1,100 @@
+"""Faults in windows and in the short-time Fourier transform."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._core.types import DType, Tensor, TensorLike
+from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, shape_of
+from keras_tfdata_patch._fixes.padding import padded
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._patching import Function
+
+_WINDOWS: dict[str, Function] = {"hann": np.hanning, "hamming": np.hamming}
+
+
+@fixes("numpy", "bartlett")
+def _bartlett(_: Function, x: TensorLike) -> Any:
+    """Keras tests the length with a Python `if`, which fails in any graph."""
+    length = tf.cast(x, tf.float32)
+    middle = (length - 1) / 2
+    window = 1 - tf.math.divide_no_nan(tf.abs(tf.range(length) - middle), middle)
+    return tf.cast(window, keras.config.floatx())
+
+
+@fixes("numpy", "blackman", "hamming", "hanning", "kaiser")
+def _window_of_one(original: Function, x: TensorLike, *args: Any, **kw: Any) -> Any:
+    """If a length of 1 is not static, TensorFlow divides by zero."""
+    window = original(x, *args, **kw)
+    return tf.where(tf.size(window) == 1, tf.ones_like(window), window)
+
+
+def _periodic(window: Any, length: int) -> Any:
+    """TensorFlow's own windows are symmetric, not periodic, if the length is odd."""
+    if isinstance(window, str) and window in _WINDOWS:
+        return _WINDOWS[window](length + 1)[:-1] if length > 1 else np.ones(1)
+    return window
+
+
+@fixes("math", "stft", "istft")
+def _window_of_unknown_length(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Keras takes an unknown length for a wrong one."""
+    given = arguments_of(original, *args, **kwargs)
+    window = given["window"]
+    if tf.is_tensor(window) and window.shape.as_list() == [None]:
+        given["window"] = tf.ensure_shape(window, [given["sequence_length"]])
+    return original(**given)
+
+
+@fixes("math", "stft")
+def _stft_of_a_short_clip(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """TensorFlow cannot mirror a clip that is shorter than half a frame."""
+    given = arguments_of(original, *args, **kwargs)
+    x, half = as_tensor(given["x"]), given["fft_length"] // 2
+    if given["center"] and x.shape.rank and (x.shape[-1] or 0) <= half:
+        x = padded(x, x.shape.rank - 1, half, half, "reflect")
+        given |= {"x": x, "center": False}
+    return original(**given)
+
+
+@fixes("math", "stft", changes_results=True)
+def _stft(original: Function, *args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(original, *args, **kwargs)
+    window = _periodic(given["window"], given["sequence_length"])
+    return original(**given | {"window": window})
+
+
+def _centered(window: Any, length: int, size: int, dtype: DType) -> Tensor:
+    window = tf.ensure_shape(as_tensor(_periodic(window, length), dtype), [length])
+    before = (size - length) // 2
+    return tf.pad(window, [[before, size - length - before]])
+
+
+@fixes("math", "istft", changes_results=True)
+def _istft(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Keras divides by the overlap of an endless clip, and so fades its ends."""
+    given = arguments_of(original, *args, **kwargs)
+    size, stride = given["fft_length"], given["sequence_stride"]
+    if given["window"] is None:
+        # Keras does not undo the overlap then, so a clip comes back louder.
+        given |= {"window": np.ones(size), "sequence_length": size}
+        gain = size / stride
+    else:
+        gain = 1
+    # Keras checks the arguments, and gives the length. Its ops are pruned.
+    plain = original(**given)
+    window = _centered(given["window"], given["sequence_length"], size, plain.dtype)
+    frames = tf.signal.irfft(tf.complex(*map(as_tensor, given["x"])), [size])
+    weights = tf.broadcast_to(window**2, (shape_of(frames)[-2], size))
+    overlap = tf.signal.overlap_and_add(weights, stride)
+    clip = tf.signal.overlap_and_add(frames * window, stride)
+    clip *= gain / tf.where(overlap > 1e-10, overlap, tf.ones_like(overlap))
+    start = size // 2 if given["center"] else 0
+    end = (
+        shape_of(clip)[-1] - start
+        if given["length"] is None
+        else start + given["length"]
+    )
+    return tf.ensure_shape(clip[..., start:end], plain.shape)

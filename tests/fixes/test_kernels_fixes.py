@@ -1,0 +1,78 @@
+"""Ops take the narrow dtypes of real data."""
+
+import keras
+import numpy as np
+import pytest
+from fix_helpers import X
+from helpers import mapped
+from keras import ops
+from numpy.testing import assert_allclose, assert_array_equal
+
+pytestmark = pytest.mark.core
+PIXELS = np.uint8([[0, 200, 3, 255], [7, 1, 128, 9]])
+
+
+def test_take_with_pixels_as_indices():
+    table = np.arange(256, dtype="int32")[::-1].copy()
+    assert_array_equal(mapped(lambda x: ops.take(table, x), PIXELS), table[PIXELS])
+
+
+def test_a_negative_index_in_a_narrow_dtype_does_not_overflow():
+    table = np.arange(70_000, dtype="int32")
+    assert mapped(ops.take, (table, np.int16(-1))) == 69_999
+
+
+def test_scatter_with_narrow_indices_and_updates():
+    def scatter(at):
+        factors = ops.cast(at[:, 0], "int32") + 2
+        products = ops.scatter_update(np.ones(3, "float32"), at, factors)
+        return ops.scatter(at, factors, (3,)), products
+
+    assert_array_equal(mapped(scatter, np.uint8([[2], [0]])), [[2, 0, 4], [2, 1, 4]])
+
+
+def test_in_top_k_of_narrow_targets_and_wide_scores():
+    scores = np.float64([[0.1, 0.9], [0.8, 0.2]])
+    actual = mapped(lambda *xs: ops.in_top_k(*xs, 1), (np.uint8([1, 1]), scores))
+    assert_array_equal(actual, [True, False])
+
+
+def test_hot_encodings_take_the_size_of_a_vocabulary():
+    lookup = keras.layers.StringLookup(vocabulary=["a", "b"])
+
+    def encode(words):
+        ids, size = lookup(words), lookup.vocabulary_size()
+        return ops.one_hot(ids, size), ops.multi_hot(ids, size)
+
+    one, multi = mapped(encode, ["a", "b"])
+    assert (one.tolist(), multi.tolist()) == ([[0, 1, 0], [0, 0, 1]], [0, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        ops.rfft,
+        ops.sparsemax,
+        ops.tanh_shrink,
+        lambda x: ops.clip(x, 0.5, 99.5),
+        lambda x: ops.psnr(x, x[::-1], 255),
+        lambda x: ops.categorical_crossentropy(x, np.abs(X[:2])),
+    ],
+    ids=["rfft", "sparsemax", "tanh_shrink", "clip", "psnr", "crossentropy"],
+)
+def test_pixels_count_as_their_floats(fn):
+    assert_array_equal(mapped(fn, PIXELS), mapped(fn, np.float32(PIXELS)), strict=True)
+
+
+def test_sparsemax_in_half_precision():
+    actual = mapped(ops.sparsemax, np.float16([0.5, 2, -3]))
+    assert_array_equal(actual, np.float16([0, 1, 0]), strict=True)
+
+
+def test_negative_pixels_wrap_around():
+    assert_array_equal(mapped(ops.negative, PIXELS), -PIXELS, strict=True)
+
+
+def test_clip_with_one_bound_keeps_the_dtype():
+    actual = mapped(lambda x: ops.clip(x, None, 9), PIXELS)
+    assert_allclose(actual, np.minimum(PIXELS, 9), strict=True)
