@@ -99,19 +99,31 @@ def check(
     except Exception as error:
         error.add_note(f"Raised by the eager call on the '{native.name}' backend.")
         raise
-    wide = () if exact_dtypes else _dtypes_that_may_stay_wide(dataset.element_spec)
-    report = [
-        f"With {shapes}, {path} {difference}."
-        for path, one, other in _pairs("output", actual, expected)
-        if (difference := _difference(one, other, wide, rtol, atol))
-    ]
+    wide = () if exact_dtypes else dtypes_that_may_stay_wide(dataset.element_spec)
+    found = differences(actual, expected, wide, rtol, atol)
+    report = [f"With {shapes}, {difference}." for difference in found]
     if report:
         if _draws(fn, samples, dataset.element_spec, expected):
             report.append(_DRAWS)
         raise AssertionError("\n".join(report))
 
 
-def _dtypes_that_may_stay_wide(specs: Any) -> Container[str]:
+def differences(
+    actual: Any,
+    expected: Any,
+    wide: Container[str] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> list[str]:
+    """Says where and how a pipeline's outputs differ from the eager ones."""
+    return [
+        f"{path} {difference}"
+        for path, one, other in _pairs("output", actual, expected)
+        if (difference := _difference(one, other, wide, rtol, atol))
+    ]
+
+
+def dtypes_that_may_stay_wide(specs: Any) -> Container[str]:
     if not native.is_foreign:
         return ()
     dtypes = [getattr(spec, "dtype", None) for spec in tf.nest.flatten(specs)]
@@ -280,8 +292,7 @@ def _close(actual: Any, expected: Any, rtol: float | None, atol: float | None) -
 
 def _draws(fn: Function, samples: tuple[Any, ...], specs: Any, expected: Any) -> bool:
     """Whether `fn` has a random op, or draws in Python, as with `np.random`."""
-    again = _pairs("", call_eagerly(fn, samples), expected)
-    if any(_difference(one, other, (), None, None) for _, one, other in again):
+    if differences(call_eagerly(fn, samples), expected):
         return True
     # A draw with a fixed seed repeats, but each backend has its own stream.
     try:

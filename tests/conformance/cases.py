@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 _NAMESPACES = {
     "ops": keras.ops,
@@ -56,6 +57,37 @@ class Case:
     @property
     def id(self):
         return f"{self.name}:{self.variant}" if self.variant else self.name
+
+    @property
+    def draws(self):
+        return self.call.get("training") or self.name == "ops.image.elastic_transform"
+
+    def function(self, made=None):
+        """What takes the samples, around `made` or else a new function or layer."""
+        made = self.make() if made is None else made
+        if self.name not in LAYERS:
+            return made
+
+        def call(*samples):
+            # Layers with several inputs take them as a list.
+            samples = [list(x) if isinstance(x, tuple) else x for x in samples]
+            return made(*samples, **self.call)
+
+        return call
+
+
+def as_native(array):
+    if array.dtype.kind in "OSU":
+        return tf.constant(array)
+    return keras.ops.convert_to_tensor(array)
+
+
+def with_few_bins(layer):
+    """`Equalization` unrolls a loop over its bins, which for 256 takes 15 s."""
+    for part in layer._flatten_layers():
+        if isinstance(part, keras.layers.Equalization):
+            part.bins = 4
+    return layer
 
 
 def floats(*shape, low=-2.0, high=2.0, seed=0):

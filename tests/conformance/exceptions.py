@@ -12,18 +12,15 @@ import pytest
 
 BACKENDS = ("jax", "torch", "tensorflow")
 FOREIGN = ("jax", "torch")
-#: The modes of `test_harder_inputs.py`, which the totals leave out.
-HARDER = ("unknown_sizes", "uint8")
-
-
-class NativeError(Exception):
-    """The call fails outside any pipeline, so there is no answer to match."""
+#: The mode of `test_harder_inputs.py`, which the totals leave out.
+UNKNOWN_SIZES = "unknown_sizes"
 
 
 class Kind(enum.Enum):
     DIFFERS = AssertionError
     RAISES = Exception
-    NOT_IN_KERAS = NativeError
+    #: There is no answer to match. `plain.py` checks this without the import.
+    NOT_IN_KERAS = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,8 +43,6 @@ def each(prefix, names):
 
 # Only the dtype is reported, so the values are equal.
 WIDER = r"^[^\n]*differs in dtype: int64 in the pipeline, int32 eagerly\.$"
-KEPT_UINT8 = r"differs in dtype: uint8 in the pipeline, float32 eagerly\.$"
-FEW_VALUES = r"differs in \d of \d{3} values"
 
 LIMITS = (
     Limit(
@@ -97,6 +92,7 @@ LIMITS = (
         "JAX shuffles each column by itself, which tears rows apart. The others move "
         "whole rows. The pipeline is right.",
         ("jax",),
+        message="distribution_distance",
     ),
     Limit(
         Kind.DIFFERS,
@@ -307,7 +303,7 @@ LIMITS = (
             AdaptiveMaxPooling3D ConvLSTM1D ConvLSTM2D ConvLSTM3D""",
         ),
         "Keras asks for static sizes.",
-        modes="unknown_sizes",
+        modes=UNKNOWN_SIZES,
         message="static",
     ),
     Limit(
@@ -318,96 +314,37 @@ LIMITS = (
             "RandomCrop RandomCrop:inference RandomElasticTransform RandomPerspective",
         ),
         "Keras computes with the sizes in Python.",
-        modes="unknown_sizes",
+        modes=UNKNOWN_SIZES,
         message="NoneType|as a Python `bool`|interpreted as an integer",
     ),
     Limit(
         Kind.RAISES,
         "ops.image.perspective_transform",
         "Keras checks that there are four corner points by their static shape.",
-        modes="unknown_sizes",
+        modes=UNKNOWN_SIZES,
         message="Invalid start_points shape",
-    ),
-    Limit(
-        Kind.DIFFERS,
-        each("ops.image", "resize affine_transform:nearest affine_transform:wrap"),
-        "A blend that lies halfway between two levels may be rounded either way.",
-        FOREIGN,
-        modes="uint8",
-        message=FEW_VALUES,
-    ),
-    Limit(
-        Kind.DIFFERS,
-        each("ops.image", "affine_transform affine_transform:reflect"),
-        "The same.",
-        ("jax",),
-        modes="uint8",
-        message=FEW_VALUES,
-    ),
-    Limit(
-        Kind.DIFFERS,
-        "ops.image.perspective_transform",
-        "PyTorch casts the corner points to uint8. The pipeline is right.",
-        ("torch",),
-        modes="uint8",
-        message="values",
-    ),
-    Limit(
-        Kind.DIFFERS,
-        "activations.relu6 ops.relu6",
-        "Dtype only. JAX gives float32, and the others keep uint8.",
-        ("jax",),
-        modes="uint8",
-        message=KEPT_UINT8,
-    ),
-    Limit(
-        Kind.DIFFERS,
-        "ops.associative_scan",
-        "Dtype only. PyTorch gives float32, and the others keep uint8.",
-        ("torch",),
-        modes="uint8",
-        message=KEPT_UINT8,
-    ),
-    Limit(
-        Kind.DIFFERS,
-        "ops.gammainc",
-        "TensorFlow gives 0 for a result below the smallest normal float.",
-        ("torch",),
-        modes="uint8",
-        message=r"1 of 12 values.*: 0\.0 in the pipeline, [\d.]+e-40",
-    ),
-    Limit(
-        Kind.DIFFERS,
-        each("ops", "layer_normalization rms_normalization")
-        + " "
-        + each("layers", "LayerNormalization SpectralNormalization"),
-        "Keras casts the result back to uint8, and the backends treat a float that is "
-        "out of range differently. Neither is of use: cast to floats first.",
-        ("jax",),
-        modes="uint8",
-        message="values",
-    ),
-    Limit(
-        Kind.DIFFERS,
-        "layers.Attention",
-        "The scores overflow uint8. Neither side is of use: cast to floats first.",
-        FOREIGN,
-        modes="uint8",
-        message="values",
     ),
 )
 
 
+def limit_of(case, mode):
+    """The first entry for a case on this backend, if it has one."""
+    for limit in LIMITS:
+        if case.id in limit.cases.split() and re.search(limit.modes, mode):
+            if keras.config.backend() in limit.backends:
+                return limit
+    return None
+
+
+def is_not_in_keras(case, mode):
+    limit = limit_of(case, mode)
+    return limit is not None and limit.kind is Kind.NOT_IN_KERAS
+
+
 def marks(case, mode):
     """The expected failure of a case on this backend, in a list, if it has one."""
-    return [
-        pytest.mark.xfail(
-            reason=limit.cause,
-            raises=pytest.RaisesExc(limit.kind.value, match=limit.message),
-            strict=True,
-        )
-        for limit in LIMITS
-        if case.id in limit.cases.split()
-        and keras.config.backend() in limit.backends
-        and re.search(limit.modes, mode)
-    ][:1]
+    limit = limit_of(case, mode)
+    if limit is None:
+        return []
+    raises = pytest.RaisesExc(limit.kind.value, match=limit.message)
+    return [pytest.mark.xfail(reason=limit.cause, raises=raises, strict=True)]

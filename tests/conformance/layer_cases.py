@@ -9,7 +9,19 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
-from .cases import IDS, IMAGES, LAYERS, SEQUENCES, VOLUMES, Case, X, Y, floats, ints
+from .cases import (
+    IDS,
+    IMAGES,
+    LAYERS,
+    SEQUENCES,
+    VOLUMES,
+    Case,
+    X,
+    Y,
+    floats,
+    ints,
+    with_few_bins,
+)
 
 LAYER_CASES = []
 #: The cases that draw. The sweep compares their values with the draws pinned.
@@ -28,12 +40,7 @@ def layer(names, samples, *args, draws=False, make=None, call=(), variant="", **
 
 
 def construct(cls, args, kwargs):
-    instance = cls(*copy.deepcopy(args), **kwargs)
-    # It unrolls a loop over its bins, which for 256 takes 15 s to trace and run.
-    for part in instance._flatten_layers():
-        if isinstance(part, layers.Equalization):
-            part.bins = 4
-    return instance
+    return with_few_bins(cls(*copy.deepcopy(args), **kwargs))
 
 
 class Scale(layers.Layer):

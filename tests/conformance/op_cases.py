@@ -286,7 +286,7 @@ image("extract_patches_3d", VOLUMES, 2)
 image("reconstruct_patches", floats(2, 2, 2, 12), (2, 2), (4, 4))
 image("map_coordinates", X, floats(2, 5, low=-1.0, high=4.0), 1)
 image("ssim", IMAGES, IMAGES**2, filter_size=3)
-image("elastic_transform", IMAGES, alpha=0.0, sigma=1.0)
+image("elastic_transform", IMAGES, alpha=3.0, sigma=1.0)
 SCALE, SHIFT = Constant(np.array([0.5, 1.5], "f4")), Constant(np.ones(2, "f4"))
 image("scale_and_translate", IMAGES[0], (4, 12, 3), SCALE, SHIFT, (0, 1), "linear")
 

@@ -23,7 +23,12 @@ def uniform(shape, minval=0.0, maxval=1.0, dtype=None, seed=None):
 
 
 def normal(shape, mean=0.0, stddev=1.0, dtype=None, seed=None):
-    return uniform(shape, mean - stddev, mean + stddev, dtype)
+    """The same along a fourth axis, so that fields drawn apart or at once agree."""
+    shape = [shape[axis] for axis in range(len(shape))]
+    field = uniform(
+        shape[:3] + [1] * len(shape[3:]), mean - stddev, mean + stddev, dtype
+    )
+    return ops.broadcast_to(field, shape)
 
 
 def randint(shape, minval, maxval, dtype="int32", seed=None):
@@ -48,23 +53,34 @@ def dropout(inputs, rate, noise_shape=None, seed=None):
     return ops.where(_fractions(shape) < rate, 0.0, inputs / (1 - rate))
 
 
-def elastic_transform(images, *args, **kwargs):
-    """It draws with the framework's own functions, so it is replaced whole."""
-    return ops.roll(images, 1, axis=-2)
+def _framework_normals():
+    """`elastic_transform` draws with these, behind the back of `keras.random`."""
+    yield mock.patch(
+        "tensorflow.random.stateless_normal",
+        lambda shape, *_, **kw: normal(shape, dtype=kw.get("dtype")),
+    )
+    if keras.config.backend() == "jax":
+        yield mock.patch(
+            "jax.random.normal", lambda _, shape, dtype: normal(shape, dtype=dtype)
+        )
+    if keras.config.backend() == "torch":
+        yield mock.patch(
+            "torch.normal", lambda *_, size, dtype, **__: normal(size, dtype=dtype)
+        )
 
 
 @contextlib.contextmanager
-def pinned_draws():
-    replacements = {
-        "random": (uniform, normal, randint, beta, gamma, shuffle, dropout),
-        "ops.image": (elastic_transform,),
-    }
+def pinned_draws(wanted=True):
+    if not wanted:
+        yield
+        return
     with contextlib.ExitStack() as stack:
         for backend in {keras.config.backend(), "tensorflow"}:
-            for path, functions in replacements.items():
-                module = importlib.import_module(f"keras.src.backend.{backend}.{path}")
-                for function in functions:
-                    stack.enter_context(_replacing(module, function))
+            module = importlib.import_module(f"keras.src.backend.{backend}.random")
+            for function in uniform, normal, randint, beta, gamma, shuffle, dropout:
+                stack.enter_context(_replacing(module, function))
+        for patch in _framework_normals():
+            stack.enter_context(patch)
         yield
 
 

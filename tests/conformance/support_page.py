@@ -7,11 +7,12 @@ import re
 from pathlib import Path
 
 from .cases import FUNCTIONS, LAYERS
-from .exceptions import BACKENDS, HARDER, LIMITS, Kind
+from .exceptions import BACKENDS, LIMITS, UNKNOWN_SIZES, Kind
+from .replay import known
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "support.md"
-_TITLES = {"jax": "JAX", "torch": "PyTorch", "tensorflow": "TensorFlow"}
-_SWEEP = [limit for limit in LIMITS if limit.modes not in HARDER]
+TITLES = {"jax": "JAX", "torch": "PyTorch", "tensorflow": "TensorFlow"}
+_SWEEP = [limit for limit in LIMITS if limit.modes != UNKNOWN_SIZES]
 
 
 def score(names, backend):
@@ -26,7 +27,7 @@ def score(names, backend):
     return len(present - failing), len(present)
 
 
-def _table(header, rows):
+def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
@@ -36,22 +37,35 @@ def _totals():
         passing, present = score(names, backend)
         return f"{passing} of {present} ({passing / present:.1%})"
 
-    return _table(
+    return table(
         ["Backend", "Functions", "Layers"],
-        [[_TITLES[b], cell(FUNCTIONS, b), cell(LAYERS, b)] for b in BACKENDS],
+        [[TITLES[b], cell(FUNCTIONS, b), cell(LAYERS, b)] for b in BACKENDS],
     )
 
 
 def _limits(limits):
     def row(limit):
-        backends = ", ".join(_TITLES[backend] for backend in limit.backends)
+        backends = ", ".join(TITLES[backend] for backend in limit.backends)
         return [
             ", ".join(f"`{case}`" for case in limit.cases.split()),
             "all" if limit.backends == BACKENDS else backends,
             limit.cause,
         ]
 
-    return _table(["Case", "Backend", "Cause"], list(map(row, limits)))
+    return table(["Case", "Backend", "Cause"], list(map(row, limits)))
+
+
+def _known(entries):
+    def row(entry):
+        backends = ", ".join(TITLES[backend] for backend in entry.backends)
+        names = ", ".join(f"`{name}`" for name in entry.names.split())
+        return [
+            names,
+            "both" if entry.backends == known.FOREIGN else backends,
+            entry.cause,
+        ]
+
+    return table(["Call", "Backend", "Cause"], list(map(row, entries)))
 
 
 def regenerate(page):
@@ -59,8 +73,9 @@ def regenerate(page):
     parts = {"totals": _totals()}
     for kind in Kind:
         parts[kind.name.lower()] = _limits(x for x in _SWEEP if x.kind is kind)
-    for mode in HARDER:
-        parts[mode] = _limits(x for x in LIMITS if x.modes == mode)
+    parts[UNKNOWN_SIZES] = _limits(x for x in LIMITS if x.modes == UNKNOWN_SIZES)
+    parts["replay_differs"] = _known(known.DIFFERS)
+    parts["replay_raises"] = _known((*known.REFUSED, *known.RAISES))
     for name, text in parts.items():
         start = f"<!-- {name} -->\n"
         (old,) = re.findall(f"{start}.*?(?=<!-- end -->)", page, re.DOTALL)

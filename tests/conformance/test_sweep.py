@@ -1,7 +1,10 @@
 """Runs every case, in every mode, through the check of `assert_matches_eager`."""
 
-import contextlib
 import re
+import subprocess
+import sys
+import zlib
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,10 +15,10 @@ from keras_tfdata_patch import _testing
 
 from . import exceptions
 from .cases import FUNCTIONS, LAYERS, floats
-from .exceptions import NativeError
 from .layer_cases import ANNOTATED_CASES, DRAWING_CASES, LAYER_CASES
 from .op_cases import DRAW_CASES, OP_CASES
 from .pinning import pinned_draws
+from .plain import ANNOTATED_MODES, LAYER_MODES, OP_MODES, as_node
 
 # AutoGraph would spend longer on the tables' lambdas than the checks take.
 unconverted = tf.autograph.experimental.do_not_convert
@@ -27,15 +30,18 @@ COSTLY_ON_JAX = re.compile(
 )
 
 
-def is_slow(case, mode, default):
-    if case.variant or mode not in default or keras.config.backend() == "tensorflow":
-        return True
-    # PyTorch still runs these by default.
-    on_jax = keras.config.backend() == "jax"
-    return on_jax and bool(COSTLY_ON_JAX.search(case.name) or mode != default[0])
+def is_quick(case, rank):
+    """Whether a case runs by default in its first mode, or its second, and so on."""
+    backend = keras.config.backend()
+    if case.variant or backend == "tensorflow":
+        return False
+    lot = zlib.crc32(case.name.encode())
+    if backend == "jax":
+        return rank == 0 and lot % 4 == 0 and not COSTLY_ON_JAX.search(case.name)
+    return rank == 0 or (rank == 1 and lot % 8 == 0)
 
 
-def sweep(cases, default, slow):
+def sweep(cases, modes):
     """Parametrizes a test by case and by mode, such as "node-static"."""
     return pytest.mark.parametrize(
         ("case", "mode"),
@@ -45,69 +51,28 @@ def sweep(cases, default, slow):
                 mode,
                 id=f"{case.id}-{mode}",
                 marks=exceptions.marks(case, mode)
-                + [pytest.mark.slow] * is_slow(case, mode, default),
+                + [pytest.mark.slow] * (not is_quick(case, rank)),
             )
             for case in cases
-            for mode in default + slow
+            for rank, mode in enumerate(modes)
+            if not exceptions.is_not_in_keras(case, mode)
         ],
     )
-
-
-@contextlib.contextmanager
-def needs_no_pipeline():
-    """Tells a failure in native Keras from one in a pipeline."""
-    try:
-        yield
-    except Exception as error:
-        raise NativeError(f"{type(error).__name__}: {error}") from error
-
-
-def as_node(function, samples, static):
-    """`function` as a Functional model."""
-
-    def placeholder(sample):
-        shape = sample.shape if static or not sample.ndim else (None, *sample.shape[1:])
-        dtype = "string" if sample.dtype.kind == "U" else sample.dtype.name
-        return keras.Input(batch_shape=shape, dtype=dtype)
-
-    inputs = keras.tree.map_structure(placeholder, samples)
-    model = keras.Model(keras.tree.flatten(inputs), function(*inputs))
-
-    def call(*samples):
-        # Outside a pipeline, only a TensorFlow model takes strings.
-        if tf.executing_eagerly() and model.inputs[0].dtype == "string":
-            return function(*samples)
-        return model(keras.tree.flatten(samples))
-
-    return call
 
 
 def check(function, samples, mode):
     static = mode.endswith("static")
     if mode.startswith("node"):
-        with needs_no_pipeline():
-            function = as_node(function, samples, static)
+        function = as_node(function, samples, static)
     wrapped = unconverted(lambda *samples: function(*samples))
-    try:
-        _testing.check(wrapped, samples, static, exact_dtypes=True)
-    except Exception:
-        with needs_no_pipeline():
-            _testing.call_eagerly(function, samples)
-        raise
+    _testing.check(wrapped, samples, static, exact_dtypes=True)
 
 
 def make_layer(case):
     """The case's layer, and a function that calls it."""
     keras.utils.set_random_seed(0)
-    with needs_no_pipeline():
-        layer = case.make()
-
-    def call(*samples):
-        # Layers with several inputs take them as a list.
-        samples = [list(x) if isinstance(x, tuple) else x for x in samples]
-        return layer(*samples, **case.call)
-
-    return layer, call
+    layer = case.make()
+    return layer, case.function(layer)
 
 
 def draw_in_pipeline(function, case, mode, count):
@@ -131,20 +96,25 @@ def test_every_function_and_layer_has_a_case():
     assert listed <= {case.id for case in cases}
 
 
-@sweep(OP_CASES, ["call-unknown", "node-unknown"], ["call-static", "node-static"])
+@pytest.mark.slow
+@pytest.mark.process
+def test_keras_without_the_import_fails_where_the_sweep_says_so():
+    command = [sys.executable, "-m", "tests.conformance.plain"]
+    root = Path(__file__).parents[2]
+    run = subprocess.run(command, cwd=root, capture_output=True, text=True)
+    assert (run.returncode, run.stdout) == (0, ""), run.stderr
+
+
+@sweep(OP_CASES, OP_MODES)
 def test_op(case, mode):
-    check(case.make(), case.samples, mode)
+    with pinned_draws(case.draws):
+        check(case.function(), case.samples, mode)
 
 
-@sweep(
-    LAYER_CASES,
-    ["unbuilt-unknown"],
-    ["unbuilt-static", "call-unknown", "call-static", "node-unknown", "node-static"],
-)
+@sweep(LAYER_CASES, LAYER_MODES)
 def test_layer(case, mode):
     layer, call = make_layer(case)
-    draws = case.call.get("training")
-    with pinned_draws() if draws else contextlib.nullcontext():
+    with pinned_draws(case.draws):
         if mode.startswith("call"):
             _testing.call_eagerly(call, case.samples)
             # Biases of zero and scales of one would hide a weight that is ignored.
@@ -153,14 +123,14 @@ def test_layer(case, mode):
         check(call, case.samples, mode)
 
 
-@sweep(ANNOTATED_CASES, [], ["unbuilt-unknown"])
+@sweep(ANNOTATED_CASES, ANNOTATED_MODES)
 def test_image_layer_with_annotations(case, mode):
     _, call = make_layer(case)
     with pinned_draws():
         check(call, case.samples, mode)
 
 
-@sweep(DRAW_CASES, ["call-unknown", "call-static"], [])
+@sweep(DRAW_CASES, ["call-unknown", "call-static"])
 def test_draw_has_the_native_distribution(case, mode):
     function, seed = case.make(), keras.random.SeedGenerator(0)
 
@@ -176,7 +146,7 @@ def test_draw_has_the_native_distribution(case, mode):
     assert distribution_distance(first, native) < 0.04
 
 
-@sweep(DRAWING_CASES, ["draw-unknown"], ["draw-static"])
+@sweep(DRAWING_CASES, ["draw-unknown", "draw-static"])
 def test_random_layer_draws_anew_for_each_element(case, mode):
     _, call = make_layer(case)
 

@@ -1,0 +1,1 @@
+"""Replays, in `Dataset.map`, the calls that Keras's own tests make."""

@@ -1,0 +1,77 @@
+"""Makes a call in `Dataset.map`, and says how that compares with the eager call."""
+
+import inspect
+import re
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch import _testing
+
+from .calls import Failure
+from .making import as_numpy, function_of
+
+_SETTINGS = re.compile(".*kernel|q|indices_or_sections")
+#: What is defined of some results. Singular vectors, say, may have either sign.
+_DEFINED_PART = {
+    **dict.fromkeys(["ops.eig", "ops.eigh", "ops.qr", "ops.svd"], np.abs),
+    "ops.empty_like": np.zeros_like,
+}
+
+
+def _settings(call):
+    """The arrays that are weights or settings, and so have known shapes."""
+    if call.is_layer or call.case:
+        return []
+    given = inspect.signature(call.public).bind(*call.args, **call.kwargs)
+    return [x for name, x in given.arguments.items() if _SETTINGS.fullmatch(name)]
+
+
+def _unknown_shape(call, array, channels_first):
+    """All sizes are unknown but those that a decoder or a layer's weights fix."""
+    shape = [None] * array.ndim
+    if any(array is setting for setting in _settings(call)):
+        return array.shape
+    if array.ndim > (1 if call.is_layer else 2):
+        single = array.ndim == 3 and ("image" in call.name or call.is_layer)
+        for axis in ([0, 1] if single else [1]) if channels_first else [-1]:
+            shape[axis] = array.shape[axis]
+    return shape
+
+
+def _in_a_map(call, static):
+    with function_of(call) as (function, channels_first):
+
+        @tf.autograph.experimental.do_not_convert
+        def mapped(*tensors):
+            if not static:
+                shapes = [_unknown_shape(call, x, channels_first) for x in call.arrays]
+                tensors = map(tf.compat.v1.placeholder_with_default, tensors, shapes)
+            return function(*tensors), 0  # An element cannot be `()`.
+
+        dataset = tf.data.Dataset.from_tensors(tuple(call.arrays)).map(mapped)
+        return dataset.get_single_element()[0]
+
+
+def _failure(call, expected, static):
+    mode = "static" if static else "unknown"
+    try:
+        actual = _in_a_map(call, static)
+    except Exception as error:
+        return Failure(mode, True, f"{type(error).__name__}: {error}")
+    actual = keras.tree.map_structure(
+        lambda x: tf.constant(as_numpy(x)) if isinstance(x, tf.SparseTensor) else x,
+        actual,
+    )
+    if defined := _DEFINED_PART.get(call.name):
+        actual, expected = keras.tree.map_structure(defined, (actual, expected))
+    wide = _testing.dtypes_that_may_stay_wide(list(map(tf.constant, call.arrays)))
+    differences = _testing.differences(actual, expected, wide)
+    return Failure(mode, False, "; ".join(differences)) if differences else None
+
+
+def failures(call, expected):
+    """What goes wrong with static sizes, and with unknown ones."""
+    found = (_failure(call, expected, static) for static in (True, False))
+    return [failure for failure in found if failure]
