@@ -4,119 +4,140 @@ An op is listed only if XLA computes the same result on the CPU, raises the same
 errors, and gains from fusing it with its neighbours.
 """
 
-import math
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Op
-from keras_tfdata_patch._optimizer.graph_editing import Constants, copy_op, size_of
+from keras_tfdata_patch._optimizer.ir import Node
 
-_ELEMENTWISE = """
-    Abs Add AddN AddV2 BitwiseAnd BitwiseOr BitwiseXor Cast Ceil ClipByValue
-    Div DivNoNan Elu Equal Exp Floor FloorDiv FloorMod Greater GreaterEqual IsFinite
-    IsInf IsNan LeakyRelu Less LessEqual Log Log1p LogicalAnd LogicalNot LogicalOr
-    Maximum Minimum Mul Neg NotEqual OnesLike Pack Pow RealDiv Reciprocal Relu Relu6
-    Round Rsqrt Select SelectV2 Sigmoid Sign Sqrt Square SquaredDifference Sub Tanh
-    Unpack ZerosLike
+ELEMENTWISE = """
+    Abs Add AddV2 BiasAdd BitwiseAnd BitwiseOr BitwiseXor Cast Ceil ClipByValue Div
+    Equal Floor FloorDiv FloorMod Greater GreaterEqual IsFinite IsInf IsNan LeftShift
+    Less LessEqual LogicalAnd LogicalNot LogicalOr Maximum Minimum Mul Neg NotEqual
+    OnesLike RealDiv Relu Relu6 RightShift Round Select SelectV2 Square Sub ZerosLike
 """.split()
-_REDUCTIONS = ("All", "Any", "Max", "Mean", "Min", "Sum")
-_MOVES = ("BroadcastTo", "ReverseV2", "Slice", "StridedSlice", "Tile")
-_VIEWS = ("EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient")
+#: Elementwise ops that XLA rounds differently, or may on some processors.
+ROUNDING = """
+    AddN DivNoNan Elu Exp LeakyRelu Log Log1p Pow Reciprocal Rsqrt Sigmoid Sign Sqrt
+    SquaredDifference Tanh
+""".split()
+VIEWS = ("EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient")
+_MOVES = ("BroadcastTo", "ReverseV2", "Slice", "StridedSlice", "Tile", "Transpose")
 
-# The inputs whose values XLA compiles in. It would compile again for each value.
-_COMPILED_IN: dict[str, slice] = {
-    **dict.fromkeys(_ELEMENTWISE, slice(0)),
-    **dict.fromkeys((*_REDUCTIONS, *_MOVES, *_VIEWS, "GatherV2"), slice(1, None)),
+#: The inputs whose values XLA compiles in. It would compile again for each value.
+COMPILED_IN: dict[str, slice] = {
+    **dict.fromkeys((*ELEMENTWISE, *ROUNDING, "Pack", "Unpack", "Bitcast"), slice(0)),
+    **dict.fromkeys((*_MOVES, *VIEWS), slice(1, None)),
+    **dict.fromkeys(("Pad", "PadV2"), slice(1, 2)),
+    "GatherNd": slice(0),
+    "GatherV2": slice(2, None),
     "ConcatV2": slice(-1, None),
     "Fill": slice(1),
+    "Range": slice(None),
     "Split": slice(1),
 }
-_FLOATS_ONLY = ("Div", "FloorDiv", "FloorMod", "Mean", "Pow", "RealDiv")
+_ONLY_IN_LOWERINGS = ("Bitcast", "GatherNd", "Range")
+_DIVISIONS = ("Div", "FloorDiv", "FloorMod", "RealDiv")
+FASTER_WITH_CONSTANTS = (*_DIVISIONS, "GatherV2", "LeftShift", "RightShift")
+_EXTREMES = ("ClipByValue", "Maximum", "Minimum", "Relu", "Relu6")
 _ELEMENTS_IN_A_VECTOR = 16
 _DTYPES = (
     *(tf.bool, tf.uint8, tf.uint16, tf.int8, tf.int16, tf.int32, tf.int64),
     *(tf.float32, tf.float64),
 )
+# TensorFlow's remapper, more so with oneDNN, fuses each with this many ops after it.
+_LEADERS = {
+    **dict.fromkeys(("Conv2D", "Conv3D", "DepthwiseConv2dNative"), 8),
+    **dict.fromkeys(("BatchMatMulV2", "FusedBatchNormV3", "MatMul"), 8),
+    **{"Rsqrt": 4, "Sigmoid": 1, "Tanh": 1},
+}
+_FOLLOWERS = """
+    Add AddN AddV2 BiasAdd Elu Erf LeakyRelu Mul Relu Relu6 Sigmoid Square Sub Tanh
+""".split()
 
 
-def objection(op: Op, constants: Constants) -> str | None:
-    """Why `op` must stay an ordinary graph op, or `None` if it need not."""
-    tensors = [*op.inputs, *op.outputs]
-    if "Random" in op.type:
+def fused_by_tensorflow(nodes: list[Node], exact: bool) -> set[Node]:
+    """The nodes that TensorFlow may merge into the kernel of one before them."""
+    reach: dict[Node | None, int] = {}
+    followers = set()
+    for node in nodes:
+        left = max((reach.get(value.node, 0) for value in node.inputs), default=0)
+        if left and node.type in _FOLLOWERS and not node.trusted:
+            followers.add(node)
+            reach[node] = left - 1 if exact or node.type == "BiasAdd" else 0
+        if node.type in _LEADERS and (exact or node.type not in ROUNDING):
+            reach[node] = max(reach.get(node, 0), _LEADERS[node.type])
+    return followers
+
+
+def objection(node: Node, exact: bool) -> str | None:
+    """Why `node` must stay an ordinary graph op, or `None` if it need not."""
+    values = [*node.inputs, *node.outputs]
+    if node.pinned:
+        return "it has side effects, waits for an op that has, or is a loop"
+    if "Random" in node.type:
         return "XLA would draw other numbers"
-    if op.type == "BiasAdd" or _is_activation_of_bias(op):
-        return "TensorFlow fuses it with the convolution or product before it"
-    if op.type not in _COMPILED_IN or op.control_inputs:
+    if node.type not in COMPILED_IN:
         return "XLA lacks it, or does not run it faster"
-    if any(tensor.dtype not in _DTYPES for tensor in tensors):
-        return "XLA lacks its dtype, or is slower in it"
-    if any(constants.get(x) is None for x in op.inputs[_COMPILED_IN[op.type]]):
+    if any(x.constant is None for x in node.inputs[COMPILED_IN[node.type]]):
         return "XLA would compile again for each value of an argument"
-    if not all(size_of(tensor) for tensor in tensors if constants.get(tensor) is None):
+    if not all(value.size for value in values if value.constant is None):
         return "XLA would compile again for each shape"
-    if _differs_in_xla(op, constants):
+    if node.trusted:
+        return None
+    if node.type in _ONLY_IN_LOWERINGS:
+        return "XLA lacks it, or does not run it faster"
+    if any(value.dtype not in _DTYPES for value in values):
+        return "XLA lacks its dtype, or is slower in it"
+    if _differs_out_of_range(node):
         return "XLA treats values that are out of range differently"
+    if exact and _rounds_differently(node):
+        return "XLA would change the last bit, which only `jit_compile` allows"
     return None
 
 
-def cost_without_xla(op: Op) -> float:
+def _differs_out_of_range(node: Node) -> bool:
+    dtype = node.outputs[0].dtype
+    if node.type == "Cast":
+        truncates = "Truncate" in node.attrs and node.attrs["Truncate"].b
+        return truncates or (node.inputs[0].dtype.is_floating and dtype.is_integer)
+    if node.type == "GatherV2":
+        params, indices, axis = node.inputs
+        if indices.constant is None or axis.constant is None:
+            return True
+        limit = params.shape[int(axis.constant)]
+        return bool(np.any((indices.constant < 0) | (indices.constant >= limit)))
+    if dtype.is_floating:
+        return node.type == "FloorMod"
+    if node.type in _DIVISIONS:
+        divisor = node.inputs[1].constant
+        return divisor is None or bool(np.any(divisor <= 0))
+    return node.type in ROUNDING and node.type != "AddN"
+
+
+def _rounds_differently(node: Node) -> bool:
+    (result, *_) = node.outputs
+    if not result.dtype.is_floating:
+        return False
+    # Which of 0.0 and -0.0 TensorFlow picks depends on whether the element is part
+    # of a whole vector.
+    has_tail = bool((result.size or 0) % _ELEMENTS_IN_A_VECTOR)
+    return node.type in ROUNDING or (node.type in _EXTREMES and has_tail)
+
+
+def is_cheap_when_fused(node: Node) -> bool:
+    return node.type in ELEMENTWISE and node.outputs[0].size is not None
+
+
+def cost_without_xla(node: Node) -> float:
     """Roughly, in units of one element written to a new tensor."""
-    if op.type in _VIEWS:
+    if node.type in VIEWS:
         return 0
-    written = sum(size_of(tensor) or 0 for tensor in op.outputs)
-    broadcasts = any(size_of(tensor) not in (1, written) for tensor in op.inputs)
-    channels = op.outputs[0].shape[-1:].num_elements()
-    is_vectorised = not broadcasts or channels >= _ELEMENTS_IN_A_VECTOR
-    if op.type in _ELEMENTWISE and op.type != "Cast" and is_vectorised:
-        return written / 4  # TensorFlow mostly runs it in place.
-    return written
-
-
-def _is_activation_of_bias(op: Op) -> bool:
-    return op.type.endswith(("Elu", "Relu", "Relu6")) and (
-        op.inputs[0].op.type == "BiasAdd"
-    )
-
-
-def _differs_in_xla(op: Op, constants: Constants) -> bool:
-    dtype = op.outputs[0].dtype
-    if op.type == "Cast":
-        return bool(op.inputs[0].dtype.is_floating and dtype.is_integer)
-    if op.type == "GatherV2":
-        indices, axis = (constants.get(tensor) for tensor in op.inputs[1:])
-        return bool(np.any((indices < 0) | (indices >= op.inputs[0].shape[int(axis)])))
-    if op.type in ("Max", "Min"):
-        return bool(dtype.is_floating)  # XLA would pass over a NaN.
-    return op.type in _FLOATS_ONLY and not dtype.is_floating
-
-
-def copy_for_xla(op: Op, inputs: list[Any]) -> list[Any]:
-    """Copies `op`, in the form in which XLA gets it right and runs it fastest."""
-    if op.type in ("Mean", "Sum") and (staged := _reduce_in_stages(op, *inputs)):
-        return staged
-    outputs = copy_op(op, inputs)
-    if op.type in ("Maximum", "Minimum") and inputs[1].dtype.is_floating:
-        # XLA passes on a NaN in the first operand only.
-        return [tf.where(tf.math.is_nan(inputs[1]), inputs[1], outputs[0])]
-    return outputs
-
-
-def _reduce_in_stages(op: Op, x: Any, axes: Any) -> list[Any] | None:
-    """Reduces long rows first, since XLA cannot vectorise over a few channels."""
-    if not x.shape.rank:
-        return None
-    axes = np.unique(tf.get_static_value(axes) % x.shape.rank)
-    if not axes.size or axes[-1] - axes[0] >= axes.size:
-        return None
-    before, reduced, channels = map(
-        math.prod, np.split(x.shape.as_list(), [axes[0], axes[-1] + 1])
-    )
-    row = max(n for n in range(1, math.isqrt(reduced) + 1) if reduced % n == 0)
-    if not 1 < channels < _ELEMENTS_IN_A_VECTOR <= row * channels:
-        return None
-    reduce = tf.reduce_mean if op.type == "Mean" else tf.reduce_sum
-    rows = reduce(tf.reshape(x, (before, -1, row * channels)), axis=1)
-    result = reduce(tf.reshape(rows, (before, row, channels)), axis=1)
-    return [tf.reshape(result, op.outputs[0].shape)]
+    written = sum(value.size or 0 for value in node.outputs)
+    is_narrow = node.outputs[0].shape[-1:].num_elements() < _ELEMENTS_IN_A_VECTOR
+    if node.type in ("GatherNd", "GatherV2"):
+        return written * (8 if node.trusted else 2)
+    if node.type not in (*ELEMENTWISE, *ROUNDING) or node.type == "Cast":
+        return written * (2 if is_narrow and node.type in _MOVES else 1)
+    if any(value.size not in (1, written) for value in node.inputs):
+        return written * (4 if is_narrow else 1)  # Broadcasts are not vectorised.
+    return written / 4  # TensorFlow mostly runs it in place.

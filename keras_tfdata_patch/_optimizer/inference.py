@@ -1,0 +1,102 @@
+"""Asks TensorFlow for the shapes of a node's outputs, and for small constants."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import graph_internals
+from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._optimizer.ir import Array, Attributes, Node, Value
+
+_LARGEST_CONSTANT = 2**12
+
+
+def fingerprint(attrs: Attributes) -> Hashable:
+    return tuple(
+        (name, attrs[name].SerializeToString(deterministic=True))
+        for name in sorted(attrs)
+    )
+
+
+def describe(value: Value) -> Hashable:
+    """Equal for two values of which the same is known."""
+    sizes = None if value.shape.rank is None else tuple(value.shape)
+    content = None if value.constant is None else value.constant.tobytes()
+    return value.dtype.name, sizes, content
+
+
+def _is_small(value: Value) -> bool:
+    is_number = value.dtype.is_numeric or value.dtype.is_bool
+    return is_number and value.size is not None and value.size <= _LARGEST_CONSTANT
+
+
+class Inference:
+    """Remembers its answers, because augmentations repeat themselves."""
+
+    def __init__(self) -> None:
+        self._scratch = tf.Graph()
+        self._inputs: dict[Hashable, Tensor] = {}
+        self._answers: dict[Hashable, list[Value]] = {}
+
+    def outputs(
+        self, op_type: str, inputs: Sequence[Value], attrs: Attributes
+    ) -> list[Value]:
+        """What is known of the outputs. Raises `ValueError` if the inputs clash."""
+        key = op_type, fingerprint(attrs), *map(describe, inputs)
+        if key not in self._answers:
+            with self._scratch.as_default():
+                tensors = [self._stand_in(value) for value in inputs]
+                results = graph_internals.add_op(op_type, tensors, attrs)
+            is_known = all(value.constant is not None for value in inputs)
+            self._answers[key] = [self._answer(x, is_known) for x in results]
+        return [dataclasses.replace(value) for value in self._answers[key]]
+
+    def refine(self, node: Node) -> None:
+        """Adds to what is known of the outputs of `node`, making them if need be."""
+        if node.pinned or node.function:
+            return
+        if node.branches:
+            for index, value in enumerate(node.outputs):
+                shape, *others = (b.outputs[index].shape for b in node.branches)
+                for other in others:
+                    shape = shape.most_specific_compatible_shape(other)
+                value.shape = value.shape.merge_with(shape)
+        elif not node.outputs or self._may_learn(node):
+            answers = self.outputs(node.type, node.inputs, node.attrs)
+            node.outputs = node.outputs or answers
+            for value, answer in zip(node.outputs, answers, strict=True):
+                value.shape = value.shape.merge_with(answer.shape)
+                value.node, value.constant = node, answer.constant
+
+    @staticmethod
+    def _may_learn(node: Node) -> bool:
+        if any(value.size is None for value in node.outputs):
+            return True
+        return all(x.constant is None and _is_small(x) for x in node.outputs) and (
+            node.type in ("Rank", "Shape", "Size")
+            or all(value.constant is not None for value in node.inputs)
+        )
+
+    def _stand_in(self, value: Value) -> Tensor:
+        key = describe(value)
+        if key not in self._inputs:
+            self._inputs[key] = (
+                tf.raw_ops.Placeholder(dtype=value.dtype, shape=value.shape)
+                if value.constant is None
+                else tf.constant(value.constant, value.dtype)
+            )
+        return self._inputs[key]
+
+    @staticmethod
+    def _answer(tensor: Tensor, inputs_are_known: bool) -> Value:
+        value = Value(tensor.dtype, tensor.shape)
+        constant: Array | None = None
+        if _is_small(value) and tensor.op.type in ("Const", "Rank", "Shape", "Size"):
+            constant = tf.get_static_value(tensor)
+        elif _is_small(value) and inputs_are_known:
+            constant = graph_internals.try_evaluate_constant(tensor)
+        if constant is not None:
+            value.constant = np.asarray(constant, value.dtype.as_numpy_dtype)
+        return value

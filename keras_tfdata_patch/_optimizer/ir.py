@@ -1,0 +1,206 @@
+"""The form in which passes see a graph: cheap to copy, and free to change.
+
+TensorFlow's own graphs cannot lose an op, and take 100 times longer to gain one.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._core.types import DType, Op, Tensor
+
+#: An op's attributes, as `AttrValue` messages.
+Attributes = dict[str, Any]
+Array = np.ndarray[Any, Any]
+
+#: A tensor with fewer elements costs less than the executor's work on its op.
+LARGE = 2**13
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Value:
+    """A tensor."""
+
+    dtype: DType
+    shape: tf.TensorShape
+    #: `None` for an input of the function.
+    node: "Node | None" = None
+    #: The tensor that is in the graph already: an input, or a pinned op's output.
+    tensor: Tensor | None = None
+    #: Its value, if that is small and does not depend on the element.
+    constant: Array | None = None
+
+    @property
+    def size(self) -> int | None:
+        return self.shape.num_elements()
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is known to be large."""
+        return (self.size or 0) >= LARGE
+
+    @property
+    def may_be_large(self) -> bool:
+        """The same, or it looks like a batch of images of unknown size."""
+        if self.shape.rank is None:
+            return False
+        known = [size for size in self.shape if size is not None]
+        return self.shape.rank - len(known) > 1 or bool(np.prod(known) >= LARGE)
+
+    def made_by(self, *types: str) -> "Node | None":
+        node = self.node
+        return node if node and node.type in types and not node.pinned else None
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Node:
+    """An op. Unless it is pinned, it may be moved, copied or dropped."""
+
+    type: str
+    inputs: list[Value]
+    attrs: Attributes = dataclasses.field(default_factory=dict)
+    outputs: list[Value] = dataclasses.field(default_factory=list)
+    #: That of the op that it was read from.
+    name: str = ""
+    #: The op that must stay where it is. Only its inputs may be replaced.
+    pinned: Op | None = None
+    #: Of an `If` or a `Case`, whose one input picks. They read outer values directly.
+    branches: list["Block"] = dataclasses.field(default_factory=list)
+    #: A lowering made it, and vouches that its indices and casts are in range.
+    trusted: bool = False
+    #: What a `Kernel` calls.
+    function: Callable[..., list[Tensor]] | None = None
+
+    def returning(self, like: Iterable[Value]) -> "Node":
+        """Gives the node new outputs, with the dtypes and shapes of `like`."""
+        self.outputs = [Value(value.dtype, value.shape, self) for value in like]
+        return self
+
+    def reads(self) -> list[Value]:
+        """Its inputs, and the outer values that its branches use."""
+        outer = (value for branch in self.branches for value in branch.free_values())
+        return [*self.inputs, *outer]
+
+    @property
+    def is_large(self) -> bool:
+        return any(value.is_large for value in (*self.outputs, *self.inputs))
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Block:
+    """Nodes, each after those that it reads."""
+
+    nodes: list[Node]
+    outputs: list[Value]
+    #: It is the branch for short batches, for which nothing is compiled.
+    is_rare: bool = False
+
+    def free_values(self) -> list[Value]:
+        """What the block reads and does not make."""
+        inside = set(self.nodes)
+        read = [value for node in self.nodes for value in node.reads()] + self.outputs
+        return list(dict.fromkeys(x for x in read if x.node not in inside))
+
+    def walk(self) -> Iterator[Node]:
+        """Its nodes and those of its branches."""
+        for node in self.nodes:
+            for branch in node.branches:
+                yield from branch.walk()
+            yield node
+
+    def prune(self) -> None:
+        """Drops the nodes that no output and no pinned op depends on."""
+        wanted, kept = {value.node for value in self.outputs}, []
+        for node in reversed(self.nodes):
+            if node.pinned or node in wanted:
+                for branch in node.branches:
+                    branch.prune()
+                wanted.update(value.node for value in node.reads())
+                kept.append(node)
+        self.nodes = kept[::-1]
+
+    def replace(self, new: dict[Value, Value]) -> None:
+        for node in self.nodes:
+            node.inputs = [new.get(value, value) for value in node.inputs]
+            for branch in node.branches:
+                branch.replace(new)
+        self.outputs = [new.get(value, value) for value in self.outputs]
+
+    def readers(self) -> dict[Value, list[Node | None]]:
+        """The nodes that read each value. `None` stands for the block's outputs."""
+        readers = collections.defaultdict[Value, list[Node | None]](list)
+        for node in self.nodes:
+            for value in node.reads():
+                readers[value].append(node)
+        for value in self.outputs:
+            readers[value].append(None)
+        return readers
+
+
+def conditional(predicate: Value, yes: Block, no: Block, like: Sequence[Value]) -> Node:
+    return Node("If", [predicate], branches=[yes, no]).returning(like)
+
+
+def group(
+    block: Block,
+    is_member: Callable[[Node], bool],
+    replace: Callable[[Block], Block | None],
+) -> None:
+    """Offers `replace` the largest runs of members that can each become one node.
+
+    No path leaves a run and returns to it. Each member goes in the last run that
+    it can, so that an early cast is not cut off from its users by the random
+    draws that they wait for.
+    """
+    members = {node for node in block.nodes if is_member(node)}
+    depth = dict.fromkeys(block.nodes, 0)
+    last_pinned = 0
+    for node in reversed(block.nodes):
+        if node.pinned:  # TensorFlow runs these in order, so each is on a path.
+            depth[node] = last_pinned = max(depth[node], last_pinned)
+        for value in node.reads():
+            if (source := value.node) is not None and source in depth:
+                crosses = source in members and node not in members
+                depth[source] = max(depth[source], depth[node] + crosses)
+    levels = collections.defaultdict(list)
+    for node in block.nodes:
+        levels[depth[node]].append(node)
+    readers, nodes, new = block.readers(), [], dict[Value, Value]()
+    for _, level in sorted(levels.items(), reverse=True):
+        # At one depth, members may read other nodes, but not the other way round.
+        nodes += [node for node in level if node not in members]
+        for run in _connected([node for node in level if node in members]):
+            inside = set(run)
+            outputs = [
+                value
+                for node in run
+                for value in node.outputs
+                if not inside.issuperset(readers[value])
+            ]
+            result = replace(Block(run, outputs)) or Block(run, outputs)
+            nodes += result.nodes
+            new.update(zip(outputs, result.outputs, strict=True))
+    block.nodes = nodes
+    block.replace({old: value for old, value in new.items() if old is not value})
+
+
+def _connected(nodes: list[Node]) -> Iterable[list[Node]]:
+    leaders = {node: node for node in nodes}
+
+    def leader(node: Node) -> Node:
+        while leaders[node] is not node:
+            leaders[node] = node = leaders[leaders[node]]
+        return node
+
+    for node in nodes:
+        for value in node.reads():
+            if value.node is not None and value.node in leaders:
+                leaders[leader(value.node)] = leader(node)
+    parts = collections.defaultdict(list)
+    for node in nodes:
+        parts[leader(node)].append(node)
+    return parts.values()

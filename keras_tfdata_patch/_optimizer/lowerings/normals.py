@@ -1,0 +1,89 @@
+"""Large draws of normal noise: TensorFlow's own numbers, computed on vectors."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._optimizer.editing import Editor
+from keras_tfdata_patch._optimizer.ir import Node, Value
+from keras_tfdata_patch._optimizer.writing import fence
+
+_FEWEST_VALUES = 2**16
+# Philox 4x32-10, of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
+_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_ROUNDS = 10
+# On the CPU, TensorFlow's `AUTO_SELECT` is Philox too.
+_PHILOX = (tf.random.Algorithm.PHILOX.value, tf.random.Algorithm.AUTO_SELECT.value)
+
+
+def lower_normal(node: Node, editor: Editor) -> Sequence[Value] | None:
+    if node.type != "StatelessRandomNormalV2":
+        return None
+    (_, key, counter, algorithm), (result,) = node.inputs, node.outputs
+    if (
+        result.dtype != tf.float32
+        or not _FEWEST_VALUES <= (result.size or 0) < tf.int32.max
+        or algorithm.constant not in _PHILOX
+        or (key.shape, counter.shape) != ((1,), (2,))
+    ):
+        return None
+    editor.rewrites["lowered StatelessRandomNormalV2"] += 1
+    return editor.call(_normal, key, counter, shape=tuple(result.shape))
+
+
+def _normal(key: Tensor, counter: Tensor, shape: tuple[int, ...]) -> Tensor:
+    size = math.prod(shape)
+    pairs = tf.reshape(fence(_philox(key, counter, -(-size // 4))), [-1])
+    # Box and Muller's transform makes two normal numbers of two uniform ones.
+    first, second = map(_uniform, _halves(pairs))
+    radius = tf.sqrt(-2 * tf.math.log(tf.maximum(first, 1e-7)))
+    sine, cosine = _sine(second), _sine(tf.where(second < 0.75, 0.25, -0.75) + second)
+    words = (tf.bitcast(radius * x, tf.uint32) for x in (sine, cosine))
+    numbers = tf.reshape(tf.bitcast(fence(_joined(*words)), tf.float32), [-1])
+    return tf.reshape(fence(numbers)[:size], shape)
+
+
+def _philox(key: Tensor, counter: Tensor, count: int) -> Tensor:
+    """`count` rows of 128 random bits."""
+    low = counter[0] + tf.cast(tf.range(count), tf.uint64)
+    high = counter[1] + tf.cast(low < counter[0], tf.uint64)
+    a, b, c, d = *_halves(low), *_halves(high)
+    steps = (np.arange(_ROUNDS)[:, None] * _KEY_STEPS).astype("uint32")
+    keys = tf.unstack(tf.reshape(tf.bitcast(key, tf.uint32) + steps, [-1]))
+    for first, second in zip(keys[::2], keys[1::2], strict=True):
+        (a_low, a_high), (c_low, c_high) = (
+            _halves(tf.cast(word, tf.uint64) * np.uint64(multiplier))
+            for word, multiplier in zip((a, c), _MULTIPLIERS, strict=True)
+        )
+        a, b, c, d = c_high ^ b ^ first, c_low, a_high ^ d ^ second, a_low
+    return tf.where([True, False], _joined(a, b)[:, None], _joined(c, d)[:, None])
+
+
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    high = tf.bitwise.right_shift(x, np.uint64(32))
+    return tf.cast(x, tf.uint32), tf.cast(high, tf.uint32)
+
+
+def _joined(low: Tensor, high: Tensor) -> Tensor:
+    shifted = tf.bitwise.left_shift(tf.cast(high, tf.uint64), np.uint64(32))
+    return shifted | tf.cast(low, tf.uint64)
+
+
+def _uniform(bits: Tensor) -> Tensor:
+    return tf.bitcast(bits & 0x7FFFFF | 0x3F800000, tf.float32) - 1
+
+
+def _sine(turns: Tensor) -> Tensor:
+    """For turns in [0, 1). XLA's own sine takes one element at a time."""
+    turns = tf.where(
+        turns < 0.25, turns, tf.where(turns < 0.75, 0.5 - turns, turns - 1)
+    )
+    square, total = turns * turns, 0.0
+    for power in range(11, 0, -2):
+        term = (-1) ** (power // 2) * (2 * math.pi) ** power / math.factorial(power)
+        total = total * square + term
+    return total * turns

@@ -1,0 +1,43 @@
+"""Crops, flips and picks bytes first, and widens them afterwards."""
+
+from collections.abc import Sequence
+
+from keras_tfdata_patch._compat.graph_internals import AttrValue
+from keras_tfdata_patch._optimizer.editing import Editor
+from keras_tfdata_patch._optimizer.ir import Node, Value
+
+#: Ops that only move values, with the inputs whose values they move.
+_MOVES = {
+    **dict.fromkeys(("EnsureShape", "ExpandDims", "Reshape", "Squeeze"), (0,)),
+    **dict.fromkeys(("GatherV2", "ReverseV2", "Slice", "StridedSlice"), (0,)),
+    **dict.fromkeys(("ResizeNearestNeighbor", "Transpose", "Shape"), (0,)),
+    "SelectV2": (1, 2),
+}
+_CROPS = ("Slice", "StridedSlice")
+
+
+def bytes_of(value: Value) -> Value | None:
+    """The `uint8` tensor that `value` is a cast of."""
+    cast = value.made_by("Cast")
+    return cast.inputs[0] if cast and cast.inputs[0].dtype.name == "uint8" else None
+
+
+def cast_late(node: Node, editor: Editor) -> Sequence[Value] | None:
+    if node.type not in _MOVES:
+        return None
+    inputs = list(node.inputs)
+    for position in _MOVES[node.type]:
+        wide = inputs[position]
+        if (narrow := bytes_of(wide)) is None or not wide.may_be_large:
+            return None
+        inputs[position] = narrow
+    dtype = AttrValue(type=inputs[position].dtype.as_datatype_enum)
+    name = "Tparams" if node.type == "GatherV2" else "T"
+    moved = editor.add(node.type, inputs, {**node.attrs, name: dtype})
+    if node.type == "Shape":
+        return [moved]
+    if node.type in _CROPS:
+        editor.rewrites["cast after a crop"] += 1
+    assert wide.node is not None
+    moved.shape = moved.shape.merge_with(node.outputs[0].shape)
+    return [editor.add("Cast", [moved], wide.node.attrs)]

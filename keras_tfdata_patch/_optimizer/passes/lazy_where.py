@@ -1,0 +1,107 @@
+"""Makes a `where` on a scalar compute only the side that it picks."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._optimizer import ir, xla_ops
+from keras_tfdata_patch._optimizer.editing import Editor
+from keras_tfdata_patch._optimizer.ir import Block, Node, Value
+from keras_tfdata_patch._optimizer.sizes import Sizes
+
+# Each level of nesting is one more walk over the nodes inside it.
+_DEEPEST = 8
+# So few elementwise ops are better fused with their neighbours than skipped.
+_FEW_OPS = 2
+
+
+@dataclasses.dataclass(eq=False)
+class _Side:
+    """The nodes that only one side of a `where` needs, or those of the block."""
+
+    outer: "_Side | None" = None
+    depth: int = 0
+    nodes: list[Node] = dataclasses.field(default_factory=list)
+
+    def shared_with(self, other: "_Side") -> "_Side":
+        side = self
+        while side is not other:
+            if side.depth < other.depth:
+                side, other = other, side
+            assert side.outer is not None
+            side = side.outer
+        return side
+
+
+def make_lazy(block: Block, editor: Editor, sizes: Sizes) -> None:
+    for node in block.nodes:
+        for branch in node.branches:
+            make_lazy(branch, editor, sizes)
+    top, sides = _Side(), dict[Node, tuple[_Side, _Side]]()
+    homes: dict[Node | None, _Side] = {value.node: top for value in block.outputs}
+    for node in reversed(block.nodes):
+        home = top if node.pinned else homes[node]
+        home.nodes.append(node)
+        places = [home] * len(reads := node.reads())
+        if home.depth < _DEEPEST and _picks_a_whole_side(node, sizes):
+            sides[node] = _Side(home, home.depth + 1), _Side(home, home.depth + 1)
+            places[1:] = sides[node]
+        for value, place in zip(reads, places, strict=True):
+            homes[value.node] = homes.get(value.node, place).shared_with(place)
+
+    def assemble(side: _Side) -> list[Node]:
+        nodes = []
+        for node in reversed(side.nodes):
+            inner = [assemble(each) for each in sides.get(node, ())]
+            if any(map(_is_worth_skipping, inner)):
+                nodes += _branch(node, inner, editor)
+            else:
+                nodes += [*(each for part in inner for each in part), node]
+        return nodes
+
+    block.nodes = assemble(top)
+
+
+def _picks_a_whole_side(node: Node, sizes: Sizes) -> bool:
+    if node.type not in ("Select", "SelectV2") or node.pinned:
+        return False
+    (condition, *sides), (result,) = node.inputs, node.outputs
+    if condition.size != 1 or not result.may_be_large:
+        return False
+    return result.size is not None or all(sizes.are_equal(x, result) for x in sides)
+
+
+def _is_worth_skipping(nodes: list[Node]) -> bool:
+    work = [
+        node
+        for node in nodes
+        if node.type not in xla_ops.VIEWS
+        and any(value.may_be_large for value in (*node.inputs, *node.outputs))
+    ]
+    return len(work) > _FEW_OPS or not all(map(xla_ops.is_cheap_when_fused, work))
+
+
+def _branch(where: Node, sides: list[list[Node]], editor: Editor) -> list[Node]:
+    """Turns `where` itself into the conditional, so that its readers need no change."""
+    (condition, *values), (result,) = where.inputs, where.outputs
+    yes, no = (
+        _widened(Block(nodes, [value]), result, editor)
+        for nodes, value in zip(sides, values, strict=True)
+    )
+    scalar = editor.trace(_scalar, condition)
+    choice = ir.conditional(scalar.outputs[0], yes, no, ())
+    choice.outputs, result.node = [result], choice
+    editor.rewrites["a `where` computes one side"] += 1
+    return [*scalar.nodes, choice]
+
+
+def _widened(side: Block, result: Value, editor: Editor) -> Block:
+    if result.size is None or side.outputs[0].shape == result.shape:
+        return side
+    broadcast = editor.trace(tf.broadcast_to, *side.outputs, shape=tuple(result.shape))
+    return Block(side.nodes + broadcast.nodes, broadcast.outputs)
+
+
+def _scalar(condition: Tensor) -> Tensor:
+    return tf.reshape(condition, ()) if condition.shape.rank else condition

@@ -1,0 +1,127 @@
+"""Turns the ops of a graph that is being traced into nodes."""
+
+from collections.abc import Iterable, Sequence
+
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import graph_internals
+from keras_tfdata_patch._core.types import Graph, Op, Tensor
+from keras_tfdata_patch._optimizer.ir import Block, Node, Value
+
+#: The name scope of the ops that the optimiser adds.
+SCOPE = "keras_optimized"
+
+_CONDITIONALS = {"StatelessIf": "If", "StatelessCase": "Case"}
+# A copy of a larger constant would only bloat the graph.
+_LARGEST_COPIED = 2**18
+
+
+def needed(ops: Sequence[Op], outputs: Iterable[Tensor]) -> list[Op]:
+    """Those of `ops` that the outputs or a side effect depend on, sources first."""
+    roots = [op for op in ops if graph_internals.is_stateful(op)]
+    roots += [output.op for output in outputs]
+    # Creation order is not enough, once an op has been given a newer input.
+    waiting, order = set(ops), []
+    stack = [(op, False) for op in reversed(roots)]
+    while stack:
+        op, is_ready = stack.pop()
+        if is_ready:
+            order.append(op)
+        elif op in waiting:
+            waiting.remove(op)
+            sources = [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+            stack += [(op, True), *((source, False) for source in reversed(sources))]
+    return order
+
+
+class Reader:
+    """Reads one graph. Calls of pure functions are inlined, as TensorFlow will."""
+
+    def __init__(self, given: Iterable[tuple[Tensor, Value]] | None = None) -> None:
+        self._is_inner = given is not None
+        self._values = {tensor.name: value for tensor, value in given or ()}
+        self._nodes: list[Node] = []
+
+    def read(self, ops: Sequence[Op], outputs: Sequence[Tensor]) -> Block:
+        """`ops` must be as `needed` gives them."""
+        awaited = {source for op in ops for source in op.control_inputs}
+        for op in ops:
+            if op.type == "Placeholder" or self._is_huge_constant(op):
+                continue
+            results = None if op in awaited else self._copy(op)
+            for tensor, value in zip(op.outputs, results or self._pin(op), strict=True):
+                self._values[tensor.name] = value
+        return Block(self._nodes, [self._value(tensor) for tensor in outputs])
+
+    def _is_huge_constant(self, op: Op) -> bool:
+        if self._is_inner or op.type != "Const" or op.control_inputs:
+            return False
+        return bool(op.outputs[0].shape.num_elements() > _LARGEST_COPIED)
+
+    def _value(self, tensor: Tensor) -> Value:
+        if tensor.name not in self._values:
+            self._values[tensor.name] = Value(tensor.dtype, tensor.shape, None, tensor)
+        return self._values[tensor.name]
+
+    def _add(self, node: Node, op: Op) -> list[Value]:
+        node.outputs = [Value(x.dtype, x.shape, node) for x in op.outputs]
+        node.name = op.name
+        self._nodes.append(node)
+        return node.outputs
+
+    def _pin(self, op: Op) -> list[Value]:
+        inputs = [self._value(tensor) for tensor in op.inputs]
+        node = Node(op.type, inputs, graph_internals.attributes(op), pinned=op)
+        for value, tensor in zip(self._add(node, op), op.outputs, strict=True):
+            value.tensor = tensor
+        return node.outputs
+
+    def _copy(self, op: Op) -> list[Value] | None:
+        """Adds nodes that compute what `op` does, or gives `None` if it must stay."""
+        inputs = [self._value(tensor) for tensor in op.inputs]
+        if not _is_pure(op):
+            return None
+        if op.type in _CONDITIONALS:
+            return self._copy_conditional(op, inputs)
+        if (callee := graph_internals.inlined_graph(op)) is not None:
+            return self._inline(read_function(callee, inputs), op)
+        attrs = graph_internals.attributes(op)
+        if graph_internals.names_a_function(attrs):
+            return None
+        return self._add(Node(op.type, inputs, attrs), op)
+
+    def _copy_conditional(self, op: Op, inputs: list[Value]) -> list[Value] | None:
+        picker, *arguments = inputs
+        graphs = graph_internals.branch_graphs(op)
+        branches = [b for graph in graphs if (b := read_function(graph, arguments))]
+        if len(branches) < len(graphs) or picker.shape.rank != 0:
+            return None
+        if op.type == "StatelessIf" and picker.dtype != tf.bool:
+            return None
+        if op.type == "StatelessIf" and op.inputs[0].op.type == "Const":
+            return self._inline(branches[not tf.get_static_value(op.inputs[0])], op)
+        return self._add(Node(_CONDITIONALS[op.type], [picker], branches=branches), op)
+
+    def _inline(self, block: Block | None, op: Op) -> list[Value] | None:
+        if block is None:
+            return None
+        for node in block.nodes:
+            node.name = f"{op.name}/{node.name}"
+        self._nodes += block.nodes
+        return block.outputs
+
+
+def read_function(graph: Graph, arguments: Sequence[Value]) -> Block | None:
+    """The body of a function of `arguments`, or `None` if an op in it must stay."""
+    reader = Reader(zip(graph.inputs, arguments, strict=True))
+    block = reader.read(needed(graph.get_operations(), graph.outputs), graph.outputs)
+    return None if any(node.pinned for node in block.nodes) else block
+
+
+def _is_pure(op: Op) -> bool:
+    if graph_internals.is_stateful(op) or op.control_inputs or SCOPE in op.name:
+        return False
+    if op.device and "CPU" not in op.device.upper():
+        return False
+    handles = (tf.resource, tf.variant)
+    return not any(tensor.dtype in handles for tensor in (*op.inputs, *op.outputs))
