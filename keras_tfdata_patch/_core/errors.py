@@ -1,10 +1,60 @@
-"""Adds the way out to the errors that native code raises on graph tensors."""
+"""Adds the cause and the way out to the errors that code raises on graph tensors.
+
+One message can have several causes. A Python `if` on a tensor is the user's to
+rewrite, unless it stands in Keras. So the advice also goes by the traceback.
+"""
 
 import re
+import sys
+import traceback
+from types import FrameType
 
-_GRAPH_TENSOR = r"(SymbolicTensor|symbolic `?tf\.Tensor|EagerTensor)"
+import tensorflow as tf
 
-_ADVICE = (
+_GRAPH_TENSOR = r"(?:SymbolicTensor|symbolic `?tf\.Tensor|EagerTensor)"
+_IF = r"as a Python `bool`"
+_LOOP = r"Iterating over a symbolic"
+_NUMBER = (
+    r"(?:int|float)\(\) argument .* not 'SymbolicTensor'"
+    r"|'SymbolicTensor' object cannot be interpreted as an integer"
+    r"|(?:must be real number|integers or slices), not SymbolicTensor"
+    r"|len is not well defined"
+)
+_NONE = r"NoneType|None values not supported|Failed to convert elements of .*None"
+_NO_RANK = r"(?i)unknown (?:rank|TensorShape)|<unknown>|no shape|\brank\b|\bndim\b"
+
+_UNKNOWN_RANK = (
+    "A tensor here has an unknown rank, and Keras needs to know it. Give "
+    "`tf.io.decode_image` the argument `expand_animations=False`. After "
+    "`tf.numpy_function`, `tf.py_function` or `tf.io.parse_tensor`, write "
+    "`x = tf.ensure_shape(x, shape)`, with `None` for each size that varies."
+)
+_STATIC_SIZES = (
+    "Give the tensor static sizes with `tf.ensure_shape`, by resizing it, or with "
+    "`batch(size, drop_remainder=True)`."
+)
+_FOR_KERAS = (
+    (
+        _NONE,
+        "Keras's own code ({place}) met a `None`. It may need a size that is "
+        f"unknown here. {_STATIC_SIZES}",
+    ),
+    (
+        rf"{_IF}|{_LOOP}|{_NUMBER}|{_GRAPH_TENSOR}",
+        "Keras's own code ({place}) needs a Python value, and got a graph tensor. "
+        f"That is either an unknown size or one of your arguments. {_STATIC_SIZES} "
+        "Pass an argument as a Python value, and choose between several with "
+        "`keras.ops.switch`.",
+    ),
+)
+_FOR_NATIVE_OPS = (
+    (
+        _GRAPH_TENSOR,
+        "A Keras op ran on the native backend, which cannot take a graph tensor. "
+        "Move the call out of `native_scope()` or `build()`.",
+    ),
+)
+_FOR_USERS = (
     (
         r"(?:Symbolic|Eager|Ragged|Sparse)Tensor'? object has no attribute '(\w+)'",
         "A graph tensor has no `.{0}`. Write the `keras.ops` function instead, as "
@@ -18,15 +68,29 @@ _ADVICE = (
         "`keras.ops.slice_update` or `keras.ops.scatter_update` instead.",
     ),
     (
-        r"as a Python `bool`",
+        _IF,
         "A Python `if` or `while` cannot test a graph tensor inside a layer's "
         "`call`. Write `keras.ops.cond`, `keras.ops.where` or "
-        "`keras.ops.while_loop` instead.",
+        "`keras.ops.while_loop` instead. For `min` and `max`, write "
+        "`keras.ops.minimum` and `keras.ops.maximum`.",
     ),
     (
-        r"Iterating over a symbolic",
+        _LOOP,
         "A Python loop cannot run over a graph tensor. Write `keras.ops.map`, "
         "`keras.ops.fori_loop` or `keras.ops.unstack` instead.",
+    ),
+    (
+        _NUMBER,
+        "A graph tensor, such as an unknown size, cannot become a Python number. "
+        'Keep it a tensor: write `keras.ops.cast(x, "int32")` for `int(x)`, '
+        "`keras.ops.shape(x)[0]` for `len(x)`, `keras.ops.fori_loop` for `range`, "
+        "and `keras.ops` functions for those of `math`.",
+    ),
+    (
+        _NONE,
+        "If this `None` is from `x.shape`, it is a size that varies. Write "
+        "`keras.ops.shape(x)` instead, which has a tensor in its place, and "
+        '`keras.ops.cast(size, "int32")` for `int(size)`.',
     ),
     (
         _GRAPH_TENSOR,
@@ -36,19 +100,79 @@ _ADVICE = (
     ),
 )
 _PREFIX = "\n\nkeras_tfdata_patch: "
+#: Packages that only raise the error, for a call that someone else wrote.
+_MESSENGERS = sys.stdlib_module_names | {
+    __name__.partition(".")[0],
+    *("jax", "jaxlib", "numpy", "optree", "tensorflow", "torch"),
+}
 
 
 def add_advice(error: Exception) -> None:
     """Extends the message of `error`, if it is one that we can explain."""
-    message = error.args[0] if error.args else None
-    if not isinstance(message, str) or _PREFIX in message:
-        return
+    message = _message_of(error)
+    if message and _PREFIX not in message and (advice := _advice_for(error)):
+        error.args = (message + _PREFIX + advice, *error.args[1:])
+
+
+def for_unknown_rank(message: str) -> ValueError:
+    return ValueError(message + _PREFIX + _UNKNOWN_RANK)
+
+
+def _message_of(error: BaseException | None) -> str:
+    message = error.args[0] if error and error.args else None
+    return message if isinstance(message, str) else ""
+
+
+def _first_raised(error: BaseException) -> BaseException:
+    """Keras and AutoGraph raise a copy with a longer message and fewer frames."""
+    while (inner := error.__context__) and (text := _message_of(inner).strip()):
+        if text.splitlines()[0] not in _message_of(error):
+            break
+        error = inner
+    return error
+
+
+def _advice_for(error: BaseException) -> str | None:
+    error = _first_raised(error)
     # Keras appends the layer's arguments, which name graph tensors in any error.
-    cause = message.partition("\n\nArguments received by")[0]
-    for pattern, advice in _ADVICE:
+    cause = _message_of(error).partition("\n\nArguments received by")[0]
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    shapes = _shapes_in(frames)
+    if re.search(f"{_NO_RANK}|{_NONE}", cause):
+        if any(shape.rank is None for shape in shapes):
+            return _UNKNOWN_RANK
+    author = next(filter(_wrote_the_call, reversed(frames)), None)
+    module = _module_of(author) if author else ""
+    table: tuple[tuple[str, str], ...] = _FOR_USERS
+    if re.match(r"keras\.src\.backend\.(jax|torch)\b", module):
+        table = _FOR_NATIVE_OPS
+    elif re.match(r"keras(_hub|_cv|_rs)?\.", module):
+        table = _FOR_KERAS
+    for pattern, advice in table:
+        if pattern == _NONE and all(shape.is_fully_defined() for shape in shapes):
+            continue
         if match := re.search(pattern, cause):
-            error.args = (
-                message + _PREFIX + advice.format(*match.groups()),
-                *error.args[1:],
-            )
-            return
+            place = author and f"`{author.f_code.co_qualname}` in `{module}`"
+            return advice.format(*match.groups(), place=place)
+    return None
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _wrote_the_call(frame: FrameType) -> bool:
+    asks_for_value = frame.f_code.co_name == "convert_to_numpy"
+    return not asks_for_value and _module_of(frame).partition(".")[0] not in _MESSENGERS
+
+
+def _shapes_in(frames: list[FrameType]) -> list[tf.TensorShape]:
+    """The shapes of the graph tensors that the code nearest to the error holds."""
+    for frame in reversed(frames):
+        values = list(frame.f_locals.values())
+        for nest in [x for x in values if type(x) in (dict, list, tuple)]:
+            values.extend(nest.values() if isinstance(nest, dict) else nest)
+        shapes = [x.shape for x in values if tf.is_symbolic_tensor(x)]
+        if shapes:
+            return shapes
+    return []

@@ -21,4 +21,4 @@ from keras_tfdata_patch._fixes import (  # noqa: F401
     signals,
 )
 
-PATCHES = (*math.PATCHES, *linalg.PATCHES, *layers.PATCHES)
+PATCHES = (*math.PATCHES, *linalg.PATCHES, *images.PATCHES, *layers.PATCHES)

@@ -113,6 +113,13 @@ PATCHES = (
         while_tracing=True,
     ),
     Patch(
+        "keras.utils:FeatureSpace",
+        "_check_if_built",
+        layers.finish_building_natively,
+        reason="A reloaded one makes its encoders in its first call, in the graph.",
+        while_tracing=True,
+    ),
+    Patch(
         "keras.src.layers.preprocessing.data_layer:DataLayer",
         "__call__",
         preprocessing.call_data_layer,

@@ -1,14 +1,16 @@
 """Runs a layer as TensorFlow, while the layer itself stays native."""
 
+import copy
 import functools
 from typing import Any
 
 import keras
 
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import context, scopes, tensors
+from keras_tfdata_patch._core import context, errors, scopes, tensors
 from keras_tfdata_patch._core.context import Excursion, LayerKind, Mode
 from keras_tfdata_patch._core.types import Layer
+from keras_tfdata_patch._fixes.layers import samples
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import seeds
@@ -97,6 +99,7 @@ def _call_as_tensorflow(
         with (
             context.changed(layer=kind),
             scopes.pipeline_device(),
+            samples.sparing_annotations(layer, args, kwargs),
         ):
             outputs = original(layer, *args, **kwargs)
     finally:
@@ -112,6 +115,8 @@ def build_natively(original: Function, layer: Layer, call_spec: Any) -> Any:
     runs_once = context.current().excursion is Excursion.RUN_ONCE
     if layer.built or not (context.is_guest() or runs_once):
         return original(layer, call_spec)
+    if any(map(_has_unknown_rank, tensors.leaves(call_spec.tensor_arguments_dict))):
+        return _build_without_shapes(original, layer, call_spec)
     if context.routing() and keras_internals.is_default(layer.build):
         # Keras would run `call` natively to build the sublayers. Running it on
         # the graph tensors builds them too, and also works on strings.
@@ -120,3 +125,33 @@ def build_natively(original: Function, layer: Layer, call_spec: Any) -> Any:
         return None
     with scopes.outside_graph(Excursion.BUILD):
         return original(layer, call_spec)
+
+
+def _has_unknown_rank(x: Any) -> bool:
+    return tensors.is_symbolic(x) and x.shape.rank is None
+
+
+def _build_without_shapes(original: Function, layer: Layer, call_spec: Any) -> None:
+    """Gives `build` a `None`, as plain Keras does for tensors that it does not know."""
+    if keras_internals.is_default(layer.build):
+        _build_after_call[id(layer)] = None
+        return
+    refusal = f"Layer '{layer.name}' cannot be built without the shape of its input"
+    if isinstance(layer, keras.layers.Normalization):
+        # It would count as built, with no mean and no variance.
+        raise errors.for_unknown_rank(f"{refusal}.")
+    call_spec = copy.copy(call_spec)
+    call_spec.tensor_arguments_dict = {}
+    try:
+        with scopes.outside_graph(Excursion.BUILD):
+            original(layer, call_spec)
+    except (TypeError, ValueError) as error:
+        raise errors.for_unknown_rank(f"{refusal}: {error}") from error
+
+
+@around
+def finish_building_natively(original: Function, space: Layer) -> Any:
+    if not context.is_guest():
+        return original(space)
+    with scopes.outside_graph(Excursion.BUILD):
+        return original(space)

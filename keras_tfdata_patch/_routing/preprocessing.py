@@ -47,8 +47,18 @@ def _prepare_inputs(layer: Layer, inputs: Any) -> Any:
         if isinstance(inputs, dict):
             return {**inputs, "images": cast(inputs["images"])}
         return cast(inputs)
+    if isinstance(layer, keras.layers.CategoryEncoding):
+        return keras.tree.map_structure(_as_countable, inputs)
     keras_class = next(c for c in type(layer).__mro__ if c.__module__[:6] == "keras.")
     if keras_class is keras_internals.KerasDataLayer:
         # Another project's layer, which was written for inputs that are cast.
         return keras.tree.map_structure(cast, inputs)
     return inputs
+
+
+def _as_countable(ids: Any) -> Any:
+    """TensorFlow's `bincount` takes no integers but int32 and int64."""
+    if tf.is_tensor(ids) and ids.dtype not in (tf.int32, tf.int64):
+        if ids.dtype.is_integer or ids.dtype.is_bool:
+            return tf.cast(ids, tf.int64)
+    return ids

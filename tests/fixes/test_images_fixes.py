@@ -39,15 +39,16 @@ def test_map_coordinates(mode, order):
 
 @foreign_only
 @pytest.mark.parametrize(("interpolation", "order"), [("nearest", 0), ("bilinear", 1)])
-def test_affine_transform_wraps_around(interpolation, order):
+@pytest.mark.parametrize(("mode", "in_scipy"), [("wrap", "grid-wrap"), ("mirror",) * 2])
+def test_affine_transform_beyond_the_edge(mode, in_scipy, interpolation, order):
     transform = np.array([1, 0.2, 14.71, -0.1, 0.9, -3.43, 0, 0], "float32")
 
     def warp(x):
-        return ops.image.affine_transform(x, transform, interpolation, "wrap")
+        return ops.image.affine_transform(x, transform, interpolation, mode)
 
     matrix = scipy.linalg.block_diag(1, [[0.9, -0.1], [0.2, 1]], 1)
     expected = scipy.ndimage.affine_transform(
-        IMAGES, matrix, (0, -3.43, 14.71, 0), order=order, mode="grid-wrap"
+        IMAGES, matrix, (0, -3.43, 14.71, 0), order=order, mode=in_scipy
     )
     assert_allclose(batched(warp, IMAGES), expected, atol=1e-5)
     assert_allclose(mapped(warp, IMAGES[0]), expected[0], atol=1e-5)

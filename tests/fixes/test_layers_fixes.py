@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from decoding import decoded, eagerly, photo
 from fix_helpers import IMAGES, of_unknown_length
 from helpers import mapped, only_on
 from keras import ops
@@ -44,3 +45,14 @@ def test_built_in_layer_wraps_as_it_does_without_the_import():
         fill_mode="WRAP",
     )
     assert_allclose(mapped(layer, IMAGES), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("GroupNormalization", {"groups": 2}), ("LayerNormalization", {"axis": (0, 2)})],
+)
+def test_a_built_normalization_takes_unknown_sizes(name, options):
+    layer, image = getattr(keras.layers, name)(**options), photo(5, 6, 4)
+    expected = eagerly(layer, np.float32(image))
+    outputs = decoded(image, channels=0).map(lambda x: layer(ops.cast(x, "float32")))
+    assert_allclose(outputs.get_single_element(), expected, atol=1e-4)

@@ -42,8 +42,9 @@ def in_pipeline_and_eagerly(layer, sample):
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("name", IMAGE_LAYERS)
 def test_labels_masks_and_boxes_are_those_of_the_eager_call(name, policy):
-    layer = getattr(layers, name)(
-        **IMAGE_LAYERS[name], bounding_box_format="xyxy", dtype=policy
+    layer, unrounded = (
+        getattr(layers, name)(**IMAGE_LAYERS[name], bounding_box_format="xyxy", dtype=x)
+        for x in (policy, "float32")
     )
     sample = {
         "images": IMAGES,
@@ -61,6 +62,8 @@ def test_labels_masks_and_boxes_are_those_of_the_eager_call(name, policy):
         eager[masks] = np.rot90(sample[masks], 1, (1, 2)).astype(eager[masks].dtype)
     # Exact for integers. Before 3.16, Keras interpolates masks as floats.
     assert_allclose(actual[masks], eager[masks], atol=1e-3, strict=True)
+    # Under a mixed policy, the eager call rounds the boxes.
+    eager = to_numpy(unrounded(keras.tree.map_structure(np.copy, sample)))
     actual, eager = actual["bounding_boxes"], eager["bounding_boxes"]
     assert_array_equal(actual["labels"], eager["labels"], strict=True)
     assert_allclose(actual["boxes"], eager["boxes"], atol=1e-5, strict=True)
@@ -172,3 +175,64 @@ def test_mix_up_takes_boxes():
     boxes = actual["bounding_boxes"]["boxes"]
     assert boxes.shape == (2, 2, 4)
     assert_array_equal(boxes[:, :1], BOXES["boxes"])
+
+
+@pytest.mark.parametrize("mode", ["count", "multi_hot"])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32"])
+def test_category_encoding_takes_any_integers(mode, dtype):
+    actual = mapped(layers.CategoryEncoding(4, mode), np.array([0, 1, 3, 3], dtype))
+    assert_array_equal(actual, [1, 1, 0, 2 if mode == "count" else 1])
+
+
+def of_unknown_rank(array):
+    return Dataset.from_tensors(array).map(
+        lambda x: tf.numpy_function(np.copy, [x], x.dtype)
+    )
+
+
+@pytest.mark.parametrize("wrap", [None, layers.Pipeline, keras.Sequential])
+def test_an_unbuilt_layer_takes_an_unknown_rank(wrap):
+    layer = layers.Rescaling(0.5)
+    layer = wrap([layer]) if wrap else layer
+    assert_array_equal(
+        of_unknown_rank(IMAGES).map(layer).get_single_element(), IMAGES / 2
+    )
+    assert_array_equal(to_numpy(layer(IMAGES[0])), IMAGES[0] / 2)
+
+
+def test_a_layer_whose_build_needs_no_shape_takes_an_unknown_rank():
+    layer, ids = layers.Embedding(4, 2), np.int32([3, 1])
+    actual = of_unknown_rank(ids).map(layer).get_single_element()
+    assert_array_equal(actual, layer.get_weights()[0][ids])
+
+
+@pytest.mark.parametrize("make", [layers.Normalization, lambda: layers.Dense(2)])
+def test_a_layer_that_needs_the_shape_stays_unbuilt(make):
+    layer = make()
+    with pytest.raises(ValueError, match=r"(?s)unknown rank.*tf\.ensure_shape"):
+        of_unknown_rank(np.float32(IMAGES)).map(layer)
+    assert not layer.built
+
+
+@pytest.mark.parametrize("output_mode", ["concat", "dict"])
+def test_a_reloaded_feature_space_maps(output_mode, tmp_path):
+    columns = {"city": ["a", "b", "a"], "rooms": [1, 2, 5], "area": [0.5, 2.0, 9.0]}
+    rows = Dataset.from_tensor_slices(columns | {"age": [3.0, 1.0, 7.0]})
+    space = keras.utils.FeatureSpace(
+        {
+            "city": "string_categorical",
+            "rooms": "integer_hashed",
+            "area": "float_normalized",
+            "age": "float_discretized",
+        },
+        crosses=[("city", "rooms")],
+        output_mode=output_mode,
+        num_discretization_bins=2,
+    )
+    space.adapt(rows)
+    space.save(tmp_path / "space.keras")
+    reloaded = keras.models.load_model(tmp_path / "space.keras")
+    batch = rows.batch(3).get_single_element()
+    expected = to_numpy(space(batch))
+    for actual in (mapped(reloaded, batch), to_numpy(reloaded(batch))):
+        tf.nest.map_structure(assert_allclose, actual, expected)

@@ -1,11 +1,10 @@
-"""Faults in the image functions."""
+"""Faults in the functions that sample an image at other points."""
 
 import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
@@ -16,6 +15,7 @@ from keras_tfdata_patch._fixes.common import (
     is_static,
     shape_of,
 )
+from keras_tfdata_patch._fixes.images.layout import as_batch
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
@@ -87,17 +87,18 @@ def _map_coordinates(
     return _interpolate(inputs[None], per_axis, order, fill_mode, fill_value)[0]
 
 
-def _as_batch(images: TensorLike, data_format: str | None) -> tuple[Any, Function]:
-    """`images` as a channels-last batch, and the function that undoes this."""
-    flip = (data_format or keras.config.image_data_format()) == "channels_first"
-    single = images.shape.rank == 3
-
-    def restore(batch: Any) -> Any:
-        batch = tf.transpose(batch, [0, 3, 1, 2]) if flip else batch
-        return tf.ensure_shape(batch[0] if single else batch, images.shape)
-
-    batch = images[None] if single else images
-    return tf.transpose(batch, [0, 2, 3, 1]) if flip else batch, restore
+@fixes("image", "perspective_transform")
+def _four_corners(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Keras checks the corner points by their static shapes."""
+    given = arguments_of(original, *args, **kwargs)
+    points = {name: as_tensor(given[name]) for name in ("start_points", "end_points")}
+    start, end = (x.shape for x in points.values())
+    if start.rank in (2, 3) and start.is_compatible_with(end):
+        shape = start.merge_with(end)
+        if shape[-2:].is_compatible_with((4, 2)):
+            shape = [*shape[:-2], 4, 2]
+            given |= {name: tf.ensure_shape(x, shape) for name, x in points.items()}
+    return original(**given)
 
 
 @fixes("image", "perspective_transform", changes_results=True)
@@ -113,14 +114,15 @@ def _round_integers(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 @fixes("image", "affine_transform", changes_results=True)
 def _affine_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """With `fill_mode="wrap"`, TensorFlow's kernel does not blend across the seam."""
+    """TensorFlow's kernel cannot mirror, and does not blend across a wrap's seam."""
     given = arguments_of(original, *args, **kwargs)
-    if given["fill_mode"] != "wrap" or given["interpolation"] not in _ORDERS:
+    fill_mode = given["fill_mode"]
+    if fill_mode not in ("wrap", "mirror") or given["interpolation"] not in _ORDERS:
         return _round_integers(original, *args, **kwargs)
     images, transform = as_tensor(given["images"]), as_tensor(given["transform"])
     if images.shape.rank not in (3, 4) or transform.shape.rank not in (1, 2):
         return original(*args, **kwargs)
-    batch, restore = _as_batch(images, given["data_format"])
+    batch, restore = as_batch(images, given["data_format"])
     count, height, width, _ = shape_of(batch)
     transform = tf.broadcast_to(tf.cast(transform, tf.float32), (count, 8))
     a0, a1, a2, b0, b1, b2, c0, c1 = tf.unstack(transform[:, None, None], 8, axis=-1)
@@ -129,7 +131,7 @@ def _affine_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
     depth = c0 * x + c1 * y + 1
     points = [(b0 * x + b1 * y + b2) / depth, (a0 * x + a1 * y + a2) / depth]
     return restore(
-        _interpolate(batch, points, _ORDERS[given["interpolation"]], "wrap", 0)
+        _interpolate(batch, points, _ORDERS[given["interpolation"]], fill_mode, 0)
     )
 
 
@@ -144,11 +146,12 @@ def _elastic_transform(
     images = as_tensor(images)
     given = arguments_of(original, images, *args, **kw)
     valid = given["interpolation"] in _ORDERS and given["fill_mode"] in _INTO_RANGE
-    works = not native.is_foreign and is_static(images)
+    in_full = images.dtype in (tf.float32, tf.float64)
+    works = not native.is_foreign and is_static(images) and in_full
     if works or not valid or images.shape.rank not in (3, 4):
         return original(images, *args, **kw)
 
-    batch, restore = _as_batch(images, given["data_format"])
+    batch, restore = as_batch(images, given["data_format"])
     count, height, width, _ = shape_of(batch)
     alpha, sigma = (tf.cast(given[name], tf.float32) for name in ("alpha", "sigma"))
     reach = 6 * (tf.floor(sigma) if not native.is_foreign else sigma)

@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras_tfdata_patch._core import context
 from keras_tfdata_patch._core.types import Layer, TensorLike
 from keras_tfdata_patch._fixes.common import outputs_without_running
+from keras_tfdata_patch._fixes.layers import samples, unknown_sizes
 from keras_tfdata_patch._patching import Function, Patch, around
 
 
@@ -48,7 +49,31 @@ def call_for_every_step(
     return tf.transpose(outputs, [1, 0, *range(2, outputs.shape.rank)])
 
 
+@around
+def with_sizes_of_weights(
+    original: Function, layer: Layer, inputs: TensorLike, *args: Any, **kwargs: Any
+) -> Any:
+    """Gives the normalised axes the static sizes that the layer was built for."""
+    if context.is_guest() and tf.is_symbolic_tensor(inputs) and layer.weights:
+        shape = [None] * inputs.shape.rank
+        axes = tf.nest.flatten(layer.axis)
+        for axis, size in zip(axes, layer.weights[0].shape, strict=True):
+            shape[axis] = size
+        if any(inputs.shape[axis] is None for axis in axes):
+            inputs = tf.ensure_shape(inputs, shape)
+    return original(layer, inputs, *args, **kwargs)
+
+
 PATCHES = (
+    *samples.PATCHES,
+    *unknown_sizes.PATCHES,
+    Patch(
+        ("keras.layers:GroupNormalization", "keras.layers:LayerNormalization"),
+        "call",
+        with_sizes_of_weights,
+        reason="They reshape by the static number of channels, which may be unknown.",
+        while_tracing=True,
+    ),
     Patch(
         "keras.src.layers.preprocessing.image_preprocessing.mix_up",
         "ops",

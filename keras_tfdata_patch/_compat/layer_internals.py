@@ -1,0 +1,29 @@
+"""The private parts of Keras that the fixes of image ops and layers need."""
+
+import keras
+
+from keras_tfdata_patch._compat.attributes import require_attributes
+from keras_tfdata_patch._patching import resolve
+
+IMAGE_LAYERS = "keras.src.layers.preprocessing.image_preprocessing"
+IMAGE_OPS = "keras.src.ops.image"
+
+densify_boxes = resolve(
+    f"{IMAGE_LAYERS}.bounding_boxes.validation:densify_bounding_boxes"
+)
+require_attributes({"keras.utils:FeatureSpace": "_check_if_built"})
+
+
+def has_image_op(name: str) -> bool:
+    return hasattr(resolve(IMAGE_OPS), name)
+
+
+def _shared_method(layer: type, name: str) -> str:
+    """Newer releases have one method for images and masks, under this name."""
+    return name if name in vars(layer) else "transform_images"
+
+
+CENTER_CROP_METHOD = _shared_method(keras.layers.CenterCrop, "_center_crop")
+ELASTIC_METHOD = _shared_method(
+    keras.layers.RandomElasticTransform, "_transform_images"
+)

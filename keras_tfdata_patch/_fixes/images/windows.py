@@ -1,0 +1,226 @@
+"""Crops, pads, sizes and patches, which Keras works out in Python.
+
+These ops are written above the backends, so their fixes are patches.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._compat.layer_internals import IMAGE_OPS, has_image_op
+from keras_tfdata_patch._core import context, scopes, tensors
+from keras_tfdata_patch._core.types import Tensor, TensorLike
+from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, shape_of
+from keras_tfdata_patch._fixes.images import layout, ragged
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._patching import Function, Patch, Replacer, around
+
+_SIDES = (("top", "bottom", "height"), ("left", "right", "width"))
+
+
+def _in_graph(fix: Function) -> Replacer:
+    """Applies `fix(original, arguments)` to graph tensors, ragged ones included."""
+
+    def call(original: Function, *args: Any, **kwargs: Any) -> Any:
+        leaves = tensors.leaves((args, kwargs)) if context.is_guest() else ()
+        if not any(map(tensors.is_graph_value, leaves)):
+            return original(*args, **kwargs)
+
+        def on_dense(_: Function, **given: Any) -> Any:
+            first = next(iter(given))
+            return fix(original, given | {first: as_tensor(given[first])})
+
+        given = arguments_of(original, *args, **kwargs)
+        with scopes.pipeline_device():
+            given = tensors.map_leaves(tensors.to_tensorflow, given)
+            return ragged.image_by_image(around(on_dense)(original), **given)
+
+    return around(call)
+
+
+def _not_negative(value: TensorLike, name: str) -> Any:
+    message = f"{name} must be >= 0"
+    if not tf.is_tensor(value):
+        if value < 0:
+            raise ValueError(f"{message}. Received: {name}={value}")
+        return int(value)
+    with tf.control_dependencies([tf.debugging.assert_non_negative(value, message)]):
+        return tf.identity(value)
+
+
+def _margins(given: dict[str, Any], kind: str) -> list[list[Any]] | None:
+    """For each axis, the margin before, the margin after, and the resulting size.
+
+    `None` leaves the call to Keras, because all are known or the call is invalid.
+    """
+    images, data_format = given["images"], given["data_format"]
+    names = [(f"{a}_{kind}", f"{b}_{kind}", f"target_{c}") for a, b, c in _SIDES]
+    varies = any(tf.is_tensor(given[name]) for axis in names for name in axis)
+    valid = all(sum(given[name] is None for name in axis) == 1 for axis in names)
+    valid = valid and images.shape.rank in (3, 4)
+    if not valid or not (varies or layout.has_unknown_size(images, data_format)):
+        return None
+    sign, margins = 1 if kind == "padding" else -1, []
+    for axis, size in zip(names, layout.size_of(images, data_format), strict=True):
+        before, after, target = (_as_size(given[name]) for name in axis)
+        if target is None:
+            target = size + sign * (before + after)
+        elif before is None:
+            before = sign * (target - size) - after
+        else:
+            after = sign * (target - size) - before
+        margins.append(list(map(_not_negative, (before, after, target), axis)))
+    return margins
+
+
+def _as_size(value: TensorLike) -> Any:
+    is_integer = tf.is_tensor(value) and value.dtype.is_integer
+    return tf.cast(value, tf.int32) if is_integer else value
+
+
+def _with_size(images: Tensor, data_format: str | None, size: Sequence[Any]) -> Tensor:
+    known = [None if tf.is_tensor(value) else value for value in size]
+    return tf.ensure_shape(images, layout.per_axis(images, data_format, known, None))
+
+
+def _crop(original: Function, given: dict[str, Any]) -> Any:
+    if (margins := _margins(given, "cropping")) is None:
+        return original(**given)
+    images, data_format = given["images"], given["data_format"]
+    start, _, size = zip(*margins, strict=True)
+    return layout.window_of(images, data_format, start, size)
+
+
+def _pad(original: Function, given: dict[str, Any]) -> Any:
+    if (margins := _margins(given, "padding")) is None:
+        return original(**given)
+    images, data_format = given["images"], given["data_format"]
+    widths = layout.per_axis(images, data_format, [m[:2] for m in margins], [0, 0])
+    padded = tf.pad(images, widths)
+    return _with_size(padded, data_format, [target for *_, target in margins])
+
+
+def _patches(original: Function, given: dict[str, Any]) -> Any:
+    """Gathers the patches, where Keras convolves with an identity matrix."""
+    x, size = next(iter(given.values())), given["size"]
+    rank = len(size) if np.ndim(size) else 3 if "volumes" in given else 2
+    steps = (size, given["strides"] or size, given["dilation_rate"])
+    valid = given["padding"] in ("valid", "same") and x.shape.rank - rank in (1, 2)
+    if not valid or any(np.shape(step) not in ((), (rank,)) for step in steps):
+        return original(**given)
+    first = layout.is_channels_first(given["data_format"])
+    batch_rank = x.shape.rank - rank - 1
+    batch_axes = list(range(batch_rank))
+    if first:
+        x = tf.experimental.numpy.moveaxis(x, batch_rank, -1)
+    for i, step in enumerate(np.stack([np.broadcast_to(s, rank) for s in steps], 1)):
+        x = _windows(x, batch_rank + 2 * i, given["padding"], *step.tolist())
+    grid_axes = list(range(batch_rank, x.shape.rank - 1, 2))
+    patch_axes = [*(axis + 1 for axis in grid_axes), x.shape.rank - 1]
+    shape = shape_of(x)
+    groups = [[axis] for axis in batch_axes + grid_axes]
+    groups.insert(batch_rank if first else len(groups), patch_axes)
+    return tf.reshape(
+        tf.transpose(x, [axis for group in groups for axis in group]),
+        [math.prod(shape[axis] for axis in group) for group in groups],
+    )
+
+
+def _windows(
+    x: Tensor, axis: int, padding: str, length: int, stride: int, rate: int
+) -> Tensor:
+    """Replaces one axis by two: the window, and the position in it."""
+    size, reach = shape_of(x)[axis], (length - 1) * rate + 1
+    larger = tf.maximum if tf.is_tensor(size) else max
+    if padding == "same":
+        count = (size + stride - 1) // stride
+        missing = larger((count - 1) * stride + reach - size, 0)
+        widths = [[0, 0]] * x.shape.rank
+        widths[axis] = [missing // 2, missing - missing // 2]
+        x = tf.pad(x, widths)
+    else:
+        room = _not_negative(size - reach, "The size minus the size of a patch")
+        count = room // stride + 1
+    indices = tf.range(count)[:, None] * stride + tf.range(length) * rate
+    return tf.gather(x, indices, axis=axis)
+
+
+@around
+def size_from_grid(
+    original: Function, patches: TensorLike, size: Any, strides: Any, data_format: str
+) -> Any:
+    if not context.is_guest() or not tf.is_symbolic_tensor(patches):
+        return original(patches, size, strides, data_format)
+    shape = shape_of(patches)
+    grid = shape if layout.is_channels_first(data_format) else shape[:-1]
+    steps = zip(grid[-len(size) :], strides, size, strict=True)
+    return tuple((count - 1) * stride + length for count, stride, length in steps)
+
+
+@around
+def unstack_size(
+    original: Function, images: TensorLike, size: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if context.is_guest() and tf.is_symbolic_tensor(size):
+        size = tuple(tf.unstack(size, 2))
+    return original(images, size, *args, **kwargs)
+
+
+@fixes("image", "resize")
+def _resize(
+    original: Function, images: TensorLike, size: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """TensorFlow takes sizes in int32 only."""
+    return original(images, tuple(map(_as_size, size)), *args, **kwargs)
+
+
+PATCHES = (
+    Patch(
+        IMAGE_OPS,
+        "_crop_images",
+        _in_graph(_crop),
+        reason="It tests offsets and sizes with a Python `if`.",
+        while_tracing=True,
+    ),
+    Patch(
+        IMAGE_OPS,
+        "_pad_images",
+        _in_graph(_pad),
+        reason="It tests paddings with a Python `if`.",
+        while_tracing=True,
+    ),
+    Patch(
+        IMAGE_OPS,
+        ("_extract_patches", *filter(has_image_op, ["_extract_patches_3d"])),
+        _in_graph(_patches),
+        reason="Its convolution refuses integers and unknown channels.",
+        while_tracing=True,
+    ),
+    Patch(
+        IMAGE_OPS,
+        "_infer_output_size_valid",
+        size_from_grid,
+        reason="`reconstruct_patches` refuses a grid of unknown size.",
+        while_tracing=True,
+        needed=has_image_op("_infer_output_size_valid"),
+    ),
+    Patch(
+        IMAGE_OPS,
+        "_ssim",
+        _in_graph(lambda original, given: original(**given)),
+        reason="It refuses ragged batches.",
+        while_tracing=True,
+        needed=has_image_op("ssim"),
+    ),
+    Patch(
+        IMAGE_OPS,
+        "resize",
+        unstack_size,
+        reason="It asks a size that is a graph tensor for its length.",
+        while_tracing=True,
+        in_place=True,
+    ),
+)
