@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 Function = Callable[..., Any]
-Replacer = Callable[[Any], Any]
+Replacer = Callable[..., Any]
 
 _ABSENT: Any = object()
 
@@ -36,6 +36,7 @@ class Patch:
         in_place: Replace the function's code, not its name. This reaches
             callers that imported the function by value.
         adds: The attribute is new, and `replace` is given `None`.
+        by_name: `replace` is given the attribute's name too.
         needed: False where this backend or Keras release can do without it.
     """
 
@@ -47,6 +48,7 @@ class Patch:
     while_tracing: bool = False
     in_place: bool = False
     adds: bool = False
+    by_name: bool = False
     needed: bool = True
 
     @property
@@ -112,7 +114,9 @@ class _AttributeSwap:
         if current is _ABSENT and not self._patch.adds:
             raise MissingTargetError("it is missing")
         if self._new is _ABSENT or current is not self._old:
-            self._new = self._patch.replace(None if current is _ABSENT else current)
+            old = None if current is _ABSENT else current
+            name = (self._attribute,) if self._patch.by_name else ()
+            self._new = self._patch.replace(old, *name)
             self._old = current
 
     def apply(self) -> None:
@@ -141,24 +145,26 @@ class _CodeSwap:
         function = getattr(owner, attribute, None)
         if not inspect.isfunction(function):
             raise MissingTargetError("it is missing, or not a plain function")
-        if function.__closure__ or function.__kwdefaults__:
-            raise MissingTargetError("it has a closure or keyword-only defaults")
+        if function.__closure__:
+            raise MissingTargetError("it has a closure")
         self._function = function
         self._original = types.FunctionType(
             function.__code__, function.__globals__, argdefs=function.__defaults__
         )
+        self._original.__kwdefaults__ = function.__kwdefaults__
         self._new = patch.replace(self._original)
 
     def apply(self) -> None:
         # In this order, a call from another thread works at every step.
-        self._function.__kwdefaults__ = {"_replacement": self._new}
+        defaults = self._original.__kwdefaults__ or {}
+        self._function.__kwdefaults__ = {**defaults, "_replacement": self._new}
         self._function.__code__ = _trampoline.__code__
         self._function.__wrapped__ = self._original  # type: ignore[attr-defined]
 
     def undo(self) -> None:
         vars(self._function).pop("__wrapped__", None)
         self._function.__code__ = self._original.__code__
-        self._function.__kwdefaults__ = None
+        self._function.__kwdefaults__ = self._original.__kwdefaults__
 
 
 _Swap = _AttributeSwap | _CodeSwap

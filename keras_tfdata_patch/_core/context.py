@@ -29,14 +29,12 @@ class Mode(enum.Enum):
 class LayerKind(enum.Enum):
     """What the code of a layer was written for."""
 
-    #: `keras.ops` and the operators of native tensors.
+    #: `keras.ops`, or TensorFlow itself.
     ORDINARY = enum.auto()
     #: Keras's own `DataLayer`, which switches to TensorFlow by itself.
     PREPROCESSING = enum.auto()
     #: A vocabulary, which is a TensorFlow table on every backend.
     LOOKUP = enum.auto()
-    #: It takes its inputs unconverted, and so gets graph tensors without us.
-    UNCONVERTED = enum.auto()
     #: `jax.numpy` or `torch`.
     NATIVE_ONLY = enum.auto()
 
@@ -174,11 +172,6 @@ def is_guest() -> bool:
     is the TensorFlow backend at its usual work, which we leave alone.
     """
     return routing() and (native.is_foreign or in_pipeline())
-
-
-def ran_without_us() -> bool:
-    """Whether plain Keras runs the ops of this code as TensorFlow too."""
-    return not native.is_foreign or thread.context.layer is LayerKind.PREPROCESSING
 
 
 def note_keras_call() -> None:

@@ -36,6 +36,8 @@ def narrow(value: TensorLike) -> TensorLike:
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype == np.float64:
             return value.astype(np.float32)
+        if value.dtype == np.complex128:
+            return value.astype(np.complex64)
         if value.dtype == np.int64 and np.all(value.astype(np.int32) == value):
             return value.astype(np.int32)
     return value
@@ -51,9 +53,11 @@ def kind_of(operand: TensorLike) -> Kind | None:
     """What `operand` counts as in promotion, or `None` if it is no number."""
     if type(operand) in (int, float):
         return type(operand)
-    if isinstance(operand, tf.Tensor):
+    if type(operand) in (bool, complex):
+        return "bool" if isinstance(operand, bool) else "complex64"
+    if isinstance(operand, tf.Tensor | tf.RaggedTensor | tf.SparseTensor):
         return operand.dtype.name if is_number(operand.dtype) else None
-    if isinstance(operand, np.ndarray | np.generic) and operand.dtype.kind in "biuf":
+    if isinstance(operand, np.ndarray | np.generic) and operand.dtype.kind in "biufc":
         name: str = narrow(operand).dtype.name
     elif isinstance(operand, keras.Variable) or native.is_tensor(operand):
         name = keras.backend.standardize_dtype(operand.dtype)
@@ -85,11 +89,18 @@ def in_common_dtype(*tensors: Tensor) -> list[Tensor]:
 
 def fits(array: np.ndarray[Any, Any], dtype: DType) -> bool:
     """Whether `dtype` holds the values of `array`, to within rounding."""
-    if dtype.is_floating or dtype.is_complex:
-        return bool(dtype.is_complex or array.dtype.kind != "c")
-    if not (dtype.is_integer or dtype.is_bool):
+    if not is_number(dtype) or (array.dtype.kind == "c" and not dtype.is_complex):
         return False
-    return bool(np.array_equal(array.astype(dtype.as_numpy_dtype), array))
+    if dtype.is_complex or (dtype.is_floating and dtype.size >= 4):
+        return True
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype.as_numpy_dtype)
+    if not dtype.is_floating:
+        return bool(np.array_equal(cast, array))
+    # Half precision turns large numbers into infinity, and small ones into zero.
+    return np.array_equal(np.isinf(cast), np.isinf(array)) and np.array_equal(
+        cast == 0, array == 0
+    )
 
 
 def widens(dtype: DType, wanted: DType) -> bool:

@@ -4,15 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._core import context, scopes
-from keras_tfdata_patch._core.types import Nest
+from keras_tfdata_patch._core.types import DType, Nest, Tensor, TensorLike
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
 _COMPOSITES = (tf.RaggedTensor, tf.SparseTensor, tf.IndexedSlices)
+TENSOR_TYPES = (tf.Tensor, tf.RaggedTensor, tf.SparseTensor)
 
 
 def leaves(structure: Nest) -> list[Any]:
@@ -82,6 +84,20 @@ def to_tensorflow(value: Any) -> Any:
     return tensor
 
 
+def to_dtype(value: TensorLike, dtype: DType) -> Tensor:
+    """Converts any operand straight to `dtype`, so that it is rounded only once."""
+    if isinstance(value, list | tuple):
+        if any(tf.is_tensor(leaf) or is_foreign(leaf) for leaf in leaves(value)):
+            return tf.stack([to_dtype(item, dtype) for item in value])
+    elif isinstance(value, keras.Variable):
+        return tf.cast(to_tensorflow(value.value), dtype)
+    elif isinstance(value, TENSOR_TYPES):
+        return tf.cast(value, dtype)
+    elif is_foreign(value):
+        return eager_constant(to_numpy(value).astype(dtype.as_numpy_dtype, copy=False))
+    return tf.constant(np.asarray(value).astype(dtype.as_numpy_dtype, copy=False))
+
+
 def to_native(value: Any) -> Any:
     """Converts a TensorFlow constant, shape or dtype, and nothing else."""
     if isinstance(value, tf.DType):
@@ -92,17 +108,23 @@ def to_native(value: Any) -> Any:
 
 
 def map_index(convert: Callable[[Any], Any], index: Any) -> Any:
+    """Converts each part of `index`, and the bounds of each slice."""
+
+    def convert_part(part: Any) -> Any:
+        if isinstance(part, slice):
+            return slice(*map(convert, (part.start, part.stop, part.step)))
+        return convert(part)
+
     if isinstance(index, tuple):
-        return tuple(map_index(convert, part) for part in index)
-    if isinstance(index, slice):
-        return slice(*map(convert, (index.start, index.stop, index.step)))
-    return convert(index)
+        return tuple(map(convert_part, index))
+    return convert_part(index)
 
 
 def _varies(index: Any) -> bool:
     """Whether any part of `index` is known only when the graph runs."""
     parts: list[Any] = []
-    map_index(parts.append, index)
+    map_index(parts.append, tuple(index) if isinstance(index, list) else index)
+    parts = leaves(parts)
     return any(
         is_graph_value(part) or isinstance(part, keras.Variable) for part in parts
     )

@@ -24,6 +24,8 @@ class Adapter:
     indexed_classes: tuple[str, ...] = ()
     #: It has no 64-bit tensors by default.
     truncates_64_bits = False
+    #: An integer or an empty `...` among index arrays counts, as it does in NumPy.
+    indexes_like_numpy = False
     #: `fit` takes the values out of the variables while it runs.
     empties_variables = False
     #: The dtype in which it adds up uint8.

@@ -15,6 +15,7 @@ from keras_tfdata_patch._routing import (
 )
 
 _LAYER = "keras.src.layers.layer:Layer"
+_TENSORS = ("tensorflow:Tensor", "tensorflow:RaggedTensor")
 
 PATCHES = (
     Patch(
@@ -40,7 +41,10 @@ PATCHES = (
         ("custom_gradient", *["grad"] * keras_internals.HAS_GRAD),
         ops.transform_at_each_call,
         reason="It would bind a function to the native backend for good.",
-        also=(("keras.src.backend.common.remat", "remat"),),
+        also=(
+            ("keras.src.backend.common.remat", "remat"),
+            ("keras.src.ops.numpy", "vectorize"),
+        ),
         in_place=True,
         needed=native.is_foreign,
     ),
@@ -86,18 +90,33 @@ PATCHES = (
         needed=native.is_foreign,
     ),
     Patch(
-        ("tensorflow:Tensor", "tensorflow:Variable", *native.indexed_classes),
+        (*_TENSORS, "tensorflow:Variable", *native.indexed_classes),
         "__getitem__",
         indexing.index,
         reason="Each side refuses the other's indices, and TensorFlow index arrays.",
         while_tracing=True,
     ),
     Patch(
-        "tensorflow:Tensor",
+        _TENSORS,
         operators.NAMES,
         operators.promote,
-        reason="In a layer they would refuse mixed dtypes, or truncate a constant.",
+        reason="They would refuse mixed dtypes, or truncate a constant.",
+        also=(
+            ("tensorflow:Tensor", "__matmul__"),
+            ("tensorflow:Tensor", "__rmatmul__"),
+            ("tensorflow:SparseTensor", "__mul__"),
+            ("tensorflow:SparseTensor", "__truediv__"),
+        ),
         while_tracing=True,
+        by_name=True,
+    ),
+    Patch(
+        "tensorflow:RaggedTensor",
+        "__array_priority__",
+        operators.outrank_numpy,
+        reason="In `array * ragged`, NumPy would try to read the ragged tensor.",
+        while_tracing=True,
+        adds=True,
     ),
     Patch(
         _LAYER,

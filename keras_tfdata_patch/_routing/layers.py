@@ -14,7 +14,7 @@ from keras_tfdata_patch._fixes.layers import samples
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import seeds
-from keras_tfdata_patch._routing import attributes
+from keras_tfdata_patch._routing import attributes, counterparts
 from keras_tfdata_patch._weights import staleness
 
 _ABSENT = object()
@@ -43,13 +43,7 @@ def _kind_of(layer: Layer) -> LayerKind:
         return LayerKind.PREPROCESSING
     if hasattr(layer, "set_vocabulary"):
         return LayerKind.LOOKUP
-    # Models and our `DataLayer` convert their inputs by themselves.
-    converts = layer._convert_input_args or getattr(
-        layer, "_tfdata_places_inputs", False
-    )
-    if converts or isinstance(layer, keras.Function | keras.Sequential):
-        return LayerKind.ORDINARY
-    return LayerKind.UNCONVERTED
+    return LayerKind.ORDINARY
 
 
 def _call_in_trace(original: Function, layer: Layer, args: Any, kwargs: Any) -> Any:
@@ -83,6 +77,11 @@ def _can_run_once(kind: LayerKind, leaves: list[Any]) -> bool:
     )
 
 
+def _converts_inputs(layer: Layer) -> bool:
+    """If not, it takes graph tensors without us too, and keeps those dtypes."""
+    return layer._convert_input_args or hasattr(layer, "_tfdata_places_inputs")
+
+
 def _call_as_tensorflow(
     original: Function, layer: Layer, kind: LayerKind, args: Any, kwargs: Any
 ) -> Any:
@@ -102,6 +101,8 @@ def _call_as_tensorflow(
             samples.sparing_annotations(layer, args, kwargs),
         ):
             outputs = original(layer, *args, **kwargs)
+            if kind is LayerKind.ORDINARY and _converts_inputs(layer):
+                outputs = counterparts.as_in_eager_call(outputs)
     finally:
         shape = _build_after_call.pop(id(layer), _ABSENT)
     if shape is not _ABSENT:

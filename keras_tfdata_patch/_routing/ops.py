@@ -20,10 +20,12 @@ from keras_tfdata_patch._core.types import Nest
 from keras_tfdata_patch._fixes import registry
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around, resolve
+from keras_tfdata_patch._routing import counterparts, narrowing
 
 # Shape inference is always native, and devices have a patch of their own.
 _NOT_OPS = frozenset({"compute_output_spec", "device_scope"})
 _CUDNN_ONLY = frozenset({"lstm", "gru", "bidirectional_lstm", "bidirectional_gru"})
+_CONVERSIONS = frozenset({"array", "cast", "convert_to_tensor"})
 _FLAGS = ("SUPPORTS_RAGGED_TENSORS", "SUPPORTS_SPARSE_TENSORS")
 
 
@@ -68,11 +70,31 @@ def _dispatcher(own: Function, twin: Function) -> Function:
             return _EITHER_SIDE[name](*args, **kwargs)
         if own is twin or _needs_tensorflow(twin, args, kwargs):
             return _run_on_tensorflow(twin, args, kwargs)
-        args, kwargs = tensors.map_leaves(tensors.to_native, (args, kwargs))
-        with scopes.natively():
-            return own(*args, **kwargs)
+        return _run_on_constants(own, twin, args, kwargs)
 
     return op
+
+
+def _run_on_constants(
+    own: Function, twin: Function, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    converts = twin.__name__ in _CONVERSIONS and bool(args)
+    if converts:
+        args = (narrowing.with_wide_integers(args[0]), *args[1:])
+    if narrowing.would_wrap((args, kwargs)):
+        with tf.init_scope(), tf.device("CPU:0"), context.changed(eager=True):
+            return _run_on_tensorflow(twin, args, kwargs)
+    args, kwargs = tensors.map_leaves(tensors.to_native, (args, kwargs))
+    with scopes.natively():
+        result = own(*args, **kwargs)
+    if converts:
+        narrowing.note_conversion(args[0], _dtype_argument(args, kwargs), result)
+    return result
+
+
+def _dtype_argument(args: Any, kwargs: dict[str, Any]) -> Any:
+    """The dtype that one of the `_CONVERSIONS` is asked for."""
+    return args[1] if len(args) > 1 else kwargs.get("dtype")
 
 
 def _is_tensor(x: Any) -> bool:
@@ -137,14 +159,30 @@ def _run_on_tensorflow(twin: Function, args: Any, kwargs: dict[str, Any]) -> Any
         if twin.__name__ in _CUDNN_ONLY:
             raise NotImplementedError
     with scopes.pipeline_device():
+        if twin.__name__ in _CONVERSIONS and args and _dtype_argument(args, kwargs):
+            args = (_before_cast(args[0]), *args[1:])
+        else:
+            args, kwargs = counterparts.as_in_eager_call((args, kwargs))
         if native.is_foreign:
             args, kwargs = _convert_arguments((args, kwargs))
         with context.changed(mode=Mode.TENSORFLOW):
-            return registry.fixed(twin)(*args, **kwargs)
+            result = registry.fixed(twin)(*args, **kwargs)
+    if twin.__name__ == "shape":
+        counterparts.note_sizes(result)
+    return result
+
+
+def _before_cast(value: Any) -> Any:
+    """`value` with all its precision, and no counterpart for the cast to keep."""
+    if counterparts.of(value) is None:
+        return value
+    if not (native.is_foreign or counterparts.is_number(value)):
+        return tf.identity(value)
+    return tf.identity(counterparts.most_precise(value))
 
 
 def _convert_arguments(arguments: Nest) -> Any:
-    arguments = tensors.map_leaves(tensors.to_tensorflow, arguments)
+    arguments = tensors.map_leaves(tensors.to_tensorflow, narrowing.restored(arguments))
     with scopes.natively():
         keeps_64_bits = keras_internals.native_keeps_64_bits()
     if not keeps_64_bits and not any(map(dtypes.is_64_bit, tensors.leaves(arguments))):
@@ -160,7 +198,8 @@ def _as_callback(value: Any) -> Any:
 
     def callback(*args: Any, **kwargs: Any) -> Any:
         with context.changed(mode=mode):
-            return tensors.map_leaves(tensors.to_tensorflow, value(*args, **kwargs))
+            outputs = counterparts.as_in_eager_call(value(*args, **kwargs))
+            return tensors.map_leaves(tensors.to_tensorflow, outputs)
 
     return callback
 
@@ -188,17 +227,16 @@ def route_call_fn(original: Function) -> Function:
 
 
 @around
-def transform_at_each_call(
-    original: Function, f: Any, *args: Any, **kwargs: Any
-) -> Any:
+def transform_at_each_call(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Makes a decorator such as `custom_gradient` choose its backend late."""
     with scopes.natively() if context.current().mode else contextlib.nullcontext():
-        own = original(f, *args, **kwargs)
+        own = original(*args, **kwargs)
 
+    @functools.wraps(own, updated=())
     def transformed(*inputs: Any, **options: Any) -> Any:
         if not context.routing():
             return own(*inputs, **options)
         inputs = tensors.map_leaves(tensors.to_tensorflow, inputs)
-        return original(f, *args, **kwargs)(*inputs, **options)
+        return original(*args, **kwargs)(*inputs, **options)
 
     return transformed

@@ -94,6 +94,25 @@ def test_function_decorated_before_the_trace():
     assert_allclose(to_numpy(double(ops.convert_to_tensor(X))), X * 2)
 
 
+@pytest.mark.parametrize("made", [pytest.param("before", marks=foreign_only), "inside"])
+def test_vectorized_function_runs_on_both_sides(made):
+    def make():
+        return ops.vectorize(lambda row: row / ops.sum(row), signature="(n)->(n)")
+
+    functions = [make()] if made == "before" else []
+
+    def fn(x):
+        functions.append(functions[0] if functions else make())
+        return functions[0](x)
+
+    rows = np.stack([X, X * X])
+    expected = rows / rows.sum(1, keepdims=True)
+    assert_allclose(mapped(fn, rows), expected, rtol=1e-6)
+    natively = functions[0](ops.convert_to_tensor(rows))
+    assert ops.is_tensor(natively)
+    assert_allclose(to_numpy(natively), expected, rtol=1e-6)
+
+
 def test_op_nodes_of_a_functional_model():
     inputs = keras.Input((3,))
     model = keras.Model(inputs, ops.stop_gradient(ops.leaky_relu(-inputs, 0.5)) * 2)
@@ -105,6 +124,50 @@ def test_64_bit_elements_keep_their_bits():
     assert mapped(lambda x: ops.add(x, 2), big) == big + 2
     assert mapped(lambda x: ops.multiply(x, 2), fine) == fine * 2
     assert mapped(lambda x: ops.add(x, ops.ones((), x.dtype)), big) == big + 1
+
+
+STAMPS = np.int64([1_700_000_000_123, 1_700_000_000_456, 1_700_090_000_789])
+FINE = 1 + np.arange(3) * 2.0**-40
+
+
+@pytest.mark.parametrize("table", [STAMPS, FINE, np.int64([1, 5, 9])])
+@pytest.mark.parametrize(
+    ("fn", "expected"),
+    [
+        (lambda table, x: ops.searchsorted(table, x), [0, 1, 2]),
+        (lambda table, x: ops.subtract(x, ops.convert_to_tensor(table)), [0, 0, 0]),
+        (lambda table, x: x - ops.array(table.tolist()), [0, 0, 0]),
+        (lambda table, x: ops.cast(table, table.dtype.name) == x[1], [0, 1, 0]),
+        (lambda table, x: ops.isin(x, table[1:]), [0, 1, 1]),
+    ],
+)
+def test_64_bit_constant_keeps_its_bits_until_it_meets_the_element(fn, expected, table):
+    if NATIVE == "tensorflow" and "tolist" in fn.__code__.co_names:
+        return_type = tf.convert_to_tensor(table.tolist()).dtype
+        table = table.astype(return_type.as_numpy_dtype)  # It has no other eagerly.
+    assert_array_equal(mapped(lambda x: fn(table, x), table), expected)
+
+
+def test_table_of_timestamps_is_looked_up_exactly():
+    assert mapped(lambda i: ops.take(STAMPS, i), np.int32(1)) == STAMPS[1]
+
+
+def test_ops_on_wide_integers_alone_do_not_wrap_around():
+    def since_first(x):
+        return x - ops.min(ops.flip(STAMPS, 0))
+
+    assert_array_equal(mapped(since_first, STAMPS), STAMPS - STAMPS[0])
+
+
+@foreign_only
+def test_narrowed_constant_does_not_follow_a_write_to_its_source():
+    def fn(x):
+        source = FINE.copy()
+        constant = ops.convert_to_tensor(source)
+        source += 1
+        return x * constant
+
+    assert_allclose(mapped(fn, np.ones(3)), 1)
 
 
 def test_string_ragged_and_sparse_elements():
@@ -156,8 +219,9 @@ def test_raw_tensorflow_functions_take_native_tensors():
 @foreign_only
 def test_constant_is_not_truncated_to_the_dtype_of_the_element():
     half = ops.convert_to_tensor(0.5)
+    assert mapped(lambda x: x * half, 3) == 1.5
     with pytest.raises(TypeError, match=r"keras\.ops\.cast"):
-        Dataset.range(2).map(lambda x: x * half)
+        Dataset.range(2).map(lambda x: tf.multiply(x, half))
 
 
 @foreign_only

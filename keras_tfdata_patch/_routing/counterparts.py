@@ -1,0 +1,97 @@
+"""Remembers what a graph tensor would be in the eager call.
+
+Mostly that is the tensor itself, but there are two exceptions. An unknown size
+is a Python number in the eager call, and so is what is computed from sizes: it
+has 64 bits, and takes its dtype from the tensor that it meets. And a result of
+TensorFlow's that loses nothing is kept, though the eager call may have another
+dtype: `ids / 2` is float64, not float32.
+
+Such a tensor carries a note of its counterpart. TensorFlow's functions know
+nothing of the note, so they give the results that they always gave. Operators
+and Keras's ops read it, and so does a layer when it returns. A counterpart that
+nobody reads is a dead end in the graph, and never runs.
+"""
+
+import dataclasses
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_tfdata_patch._core import tensors
+from keras_tfdata_patch._core.types import DType, Nest, Tensor, TensorLike
+from keras_tfdata_patch._native import native
+
+
+@dataclasses.dataclass(frozen=True)
+class Counterpart:
+    #: Its value, with at least the precision of the eager call.
+    value: Tensor
+    #: Its dtype in the eager call, or `None` for a Python number.
+    dtype: DType | None
+
+
+def note(tensor: Tensor, value: Tensor, dtype: DType | None) -> Tensor:
+    """Gives `tensor`, which must be new, its counterpart."""
+    own = None if value is tensor else value  # Or it would be a reference cycle.
+    scope = "" if dtype is None else tf.get_current_name_scope()
+    tensor._tfdata_counterpart = own, dtype, scope
+    return tensor
+
+
+def of(value: TensorLike) -> Counterpart | None:
+    if not isinstance(value, tensors.TENSOR_TYPES):
+        return None
+    own, dtype, scope = getattr(value, "_tfdata_counterpart", (None, None, None))
+    # TensorFlow's functions open a name scope. What they return is taken as it is.
+    if scope is None or not tf.get_current_name_scope().startswith(scope):
+        return None
+    return Counterpart(value if own is None else own, dtype)
+
+
+def is_number(value: TensorLike) -> bool:
+    """Whether `value` is a graph tensor that stands for a Python number."""
+    counterpart = of(value)
+    return counterpart is not None and counterpart.dtype is None
+
+
+def most_precise(value: TensorLike) -> TensorLike:
+    counterpart = of(value)
+    return value if counterpart is None else counterpart.value
+
+
+def note_sizes(shape: Nest) -> None:
+    for size in filter(tf.is_symbolic_tensor, tensors.leaves(shape)):
+        note(size, size, None)
+
+
+def as_in_eager_call(structure: Nest) -> Any:
+    """Replaces each tensor by its counterpart, for Keras to compute with."""
+    if not native.is_foreign:
+        return structure  # TensorFlow's dtypes are those of its own eager call.
+    has_doubles = any(
+        isinstance(leaf, tensors.TENSOR_TYPES)
+        and leaf.dtype == tf.float64
+        and of(leaf) is None
+        for leaf in tensors.leaves(structure)
+    )
+
+    def replace(leaf: TensorLike) -> TensorLike:
+        counterpart = of(leaf)
+        if counterpart is None:
+            return leaf
+        value, dtype = counterpart.value, counterpart.dtype
+        if dtype is not None:
+            return tf.cast(value, dtype)
+        if not value.dtype.is_floating or has_doubles:
+            return value
+        return as_number(value)
+
+    return tensors.map_leaves(replace, structure)
+
+
+def as_number(value: Tensor) -> Tensor:
+    """A tensor that stands for a Python number, in the dtype that Keras gives it."""
+    if not value.dtype.is_floating:
+        return note(value, value, None)
+    return note(tf.cast(value, keras.config.floatx()), value, None)
