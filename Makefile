@@ -22,7 +22,7 @@ each = $(if $(1),,$(error `make $@` needs a backend that BACKENDS="$(BACKENDS)" 
 	echo "== $@ on $$backend"; BACKENDS='$(1)' KERAS_BACKEND=$$backend $(2) || exit 1; done
 
 .PHONY: demo test test-newest test-older test-third-party test-keras-slice test-all
-.PHONY: check keras-tests lint bench
+.PHONY: check test-gpu keras-tests lint bench
 .NOTPARALLEL:
 
 demo: .venv/ready
@@ -55,6 +55,13 @@ SUITE := OMP_NUM_THREADS=1 PYTHONPATH=$(KERAS_3_15) $(BIN)/python tools/keras_su
 test-keras-slice: .venv/keras-3.15.1/ready
 	@$(call each,$(ON_OLDER),$(SUITE) --name slice --workers 0 \
 		layers/layer_test.py random/seed_generator_test.py)
+
+# In your own environment, since .venv has CPU builds. Each test gets a new process,
+# because a framework that has taken a GPU does not give it back.
+ON_GPU := XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest -q
+test-gpu:
+	@$(call each,$(BACKENDS),bash -o pipefail -c \
+		"$(ON_GPU) --collect-only tests/gpu | grep :: | xargs -n 1 env $(ON_GPU)")
 
 keras-tests: .venv/keras-3.15.1/ready
 	@$(call each,$(or $(FOREIGN),$(BACKENDS)),$(SUITE))

@@ -16,9 +16,11 @@ __version__ = "0.1.1"
 with _install.explaining_failure():
     from keras_tfdata_patch._core.scopes import native_scope, tensorflow_scope
     from keras_tfdata_patch._data_layer import DataLayer
+    from keras_tfdata_patch._datasets.epochs import set_epoch
     from keras_tfdata_patch._optimizer.jit import jit_compile
     from keras_tfdata_patch._testing import assert_matches_eager
     from keras_tfdata_patch._values.inference import compute_output_spec
+    from keras_tfdata_patch._weights.mirrors import refresh_weights
 
     _install.install()
 
@@ -28,5 +30,7 @@ __all__ = [
     "compute_output_spec",
     "jit_compile",
     "native_scope",
+    "refresh_weights",
+    "set_epoch",
     "tensorflow_scope",
 ]

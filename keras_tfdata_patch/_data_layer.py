@@ -9,7 +9,7 @@ import secrets
 import sys
 import threading
 import weakref
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -23,6 +23,8 @@ _build_lock = threading.RLock()
 _thread_numbers = itertools.count()
 _this_thread = threading.local()
 _process_entropy: dict[int, int] = {}
+#: Moves on with each draw from a generator that was sent to this process.
+_draws_by_copies = [0]
 
 
 def _loader_process(home: int) -> int | None:
@@ -56,14 +58,25 @@ class _WorkerSeedGenerator(keras.random.SeedGenerator):
         self._base_seed: int | None = None
         self._home_process = os.getpid()
         self._home_thread = weakref.ref(threading.current_thread())
-        self._draws: dict[tuple[int | None, int | None], int] = {}
+        self._draws: dict[tuple[int | None, ...], int] = {}
+        self._copy: tuple[int, ...] = ()
+
+    def mark_as_copy(self) -> None:
+        """Gives it a stream that the copies for earlier tasks have not used.
+
+        Copies that arrive together, as for images and masks, get the same one.
+        """
+        name = multiprocessing.current_process().name
+        self._copy = (*_draws_by_copies, *name.encode())
 
     def next(self, ordered: bool = True) -> Any:
         if _is_being_traced([]) or keras_internals.get_stateless_scope() is not None:
             return super().next(ordered)
-        worker = _loader_process(self._home_process), _loader_thread(self._home_thread)
+        process = _loader_process(self._home_process)
+        worker = process, _loader_thread(self._home_thread), *self._copy
         if worker == (None, None) or context.routing():
             return super().next(ordered)
+        _draws_by_copies[0] += bool(self._copy)
         count = self._draws[worker] = self._draws.get(worker, 0) + 1
         if self._base_seed is None:  # Once, since JAX's `fit` may hold the state.
             self._base_seed = generators.base_seed(self)
@@ -141,8 +154,16 @@ class DataLayer(keras.Layer):
         super().__init__(**kwargs)
         self.seed = seed
         self.device = device
-        self.seed_generator = _WorkerSeedGenerator(seed, name="seed_generator")
+        device_is_cpu = str(device).lower().startswith("cpu")
+        # A forked worker cannot read an accelerator, and a draw would wait for it.
+        with self._on_device(native.steps_read_cpu_state and device_is_cpu):
+            self.seed_generator = _WorkerSeedGenerator(seed, name="seed_generator")
         self._convert_input_args = False
+
+    def _on_device(self, wanted: bool = True) -> contextlib.AbstractContextManager[Any]:
+        if wanted and self.device:
+            return native.device(self.device)
+        return contextlib.nullcontext()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._check_super_called()
@@ -152,7 +173,7 @@ class DataLayer(keras.Layer):
                 keras.tree.flatten((args, kwargs))
             ):
                 return super().__call__(*args, **kwargs)
-            with keras.device(self.device) if self.device else contextlib.nullcontext():
+            with self._on_device():
                 args, kwargs = keras.tree.map_structure(_place, (args, kwargs))
                 return super().__call__(*args, **kwargs)
 
@@ -177,3 +198,10 @@ class DataLayer(keras.Layer):
         return {**config, "seed": self.seed, "device": self.device}
 
     get_config._is_default = True  # type: ignore[attr-defined]
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        layer = super().from_config(config)
+        if multiprocessing.parent_process():  # Keras unpickles by way of the config.
+            layer.seed_generator.mark_as_copy()
+        return layer

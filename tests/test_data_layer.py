@@ -1,8 +1,10 @@
 """`DataLayer`, in every place that loads data."""
 
 import copy
+import multiprocessing
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from unittest import mock
 
 import grain
 import keras
@@ -192,3 +194,36 @@ def test_computes_on_the_first_cpu_when_the_default_device_is_another():
 def test_device_must_be_a_name():
     with pytest.raises(TypeError, match="`device` must be a name"):
         Noise(device=0)
+
+
+@only_on("torch")
+def test_forked_worker_does_not_read_the_accelerator():
+    import torch
+
+    with keras.device("meta"):  # A worker can no more read it than it can read CUDA.
+        layer = Noise(seed=0)
+    loader = torch.utils.data.DataLoader(
+        [ZEROS] * 2, batch_size=None, num_workers=1, collate_fn=layer
+    )
+    assert count_distinct(np.stack(list(loader))) == 2
+
+
+@only_on("jax")
+def test_runs_where_jax_has_no_cpu_platform():
+    with mock.patch("jax.local_devices", side_effect=RuntimeError("Unknown backend")):
+        assert to_numpy(Noise(seed=0)(ZEROS)).all()
+
+
+def call_each(layers):
+    return np.stack([to_numpy(layer(ZEROS)) for layer in layers])
+
+
+@pytest.mark.process
+@pytest.mark.once
+def test_copies_for_each_task_draw_anew_and_stay_paired():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pairs = np.stack(
+            list(pool.map(call_each, [(Noise(seed=1), Noise(seed=1))] * 4))
+        )
+    assert count_distinct(pairs) == 4
+    np.testing.assert_array_equal(pairs[:, 0], pairs[:, 1])

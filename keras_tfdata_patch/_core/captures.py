@@ -1,6 +1,7 @@
 """Gives a traced function the values that change from one execution to the next."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -56,3 +57,26 @@ def hidden_argument(
         argument = placeholder(trace, spec)
         captures.add_or_replace(name, evaluate, argument, spec, is_by_ref=True)
     return captures.by_ref_internal[name]
+
+
+def set_source(tensor: Tensor, source: object) -> Tensor:
+    """Notes what an eager tensor stands for. `source` may be a weak reference."""
+    tensor._tfdata_source = source
+    return tensor
+
+
+def source_of(value: object) -> Any:
+    source = getattr(value, "_tfdata_source", None)
+    return source() if isinstance(source, weakref.ref) else source
+
+
+def as_input(value: Tensor, source: object) -> Tensor:
+    """Packs `value`, so that a graph takes it as an input and not as a constant."""
+    return set_source(tf.raw_ops.OptionalFromValue(components=[value]), source)
+
+
+def read_input(packed: Tensor, spec: tf.TensorSpec) -> Tensor:
+    (value,) = tf.raw_ops.OptionalGetValue(
+        optional=packed, output_types=[spec.dtype], output_shapes=[spec.shape]
+    )
+    return value

@@ -74,6 +74,10 @@ class Trace:
     dataset: Dataset | None = None
     #: A scalar that differs at each execution. It is made by the first draw.
     key: Tensor | None = None
+    #: The generators that it draws from, and how.
+    draws: list[Any] = dataclasses.field(default_factory=list)
+    #: The number of shards and the index, for each `shard` in it.
+    shards: frozenset[tuple[int, int]] = frozenset()
     #: An op or a layer has run as TensorFlow in it.
     calls_keras: bool = False
     #: What to undo when the trace ends, by `id` of the object concerned.

@@ -1,16 +1,37 @@
 """Brings keys and current weights to the functions of `tf.data` pipelines."""
 
+from collections.abc import Iterable
+
+from keras_tfdata_patch._compat.dataset_internals import (
+    READERS,
+    SENDERS,
+    STAGES,
+    op_targets,
+)
 from keras_tfdata_patch._datasets import (
     checkpoints,
+    fitting,
     functions,
     iteration,
+    recording,
     service,
     transformations,
 )
-from keras_tfdata_patch._patching import Patch
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._patching import Patch, Replacer
 
 _DATA = "tensorflow.python.data"
 _DATASET = f"{_DATA}.ops.dataset_ops:DatasetV2"
+_SPEC = f"{_DATA}.ops.dataset_ops:DatasetSpec"
+
+
+def _op_patch(
+    names: Iterable[str], replace: Replacer, reason: str, needed: bool = True
+) -> Patch:
+    """A row for the Python functions of `tf.data` ops."""
+    first, *others = op_targets(names)
+    return Patch(*first, replace, reason, also=tuple(others), needed=needed)
+
 
 PATCHES = (
     Patch(
@@ -47,33 +68,58 @@ PATCHES = (
         transformations.key_windows,
         reason="Each of its functions that draws needs keys of its own.",
     ),
+    _op_patch(
+        STAGES,
+        recording.record_stage,
+        reason="An iterator can own its epoch only in a copy of the dataset.",
+    ),
+    Patch(
+        _SPEC,
+        "_to_tensor_list",
+        recording.record_elements,
+        reason="Datasets that are elements of another must be copied with it.",
+    ),
+    _op_patch(
+        READERS,
+        iteration.read,
+        reason="Each reader needs an epoch of its own, and current weights.",
+    ),
+    Patch(
+        _SPEC,
+        "to_tensors",
+        iteration.pass_to_graph,
+        reason="A `tf.function` that is given a dataset is such a reader too.",
+    ),
+    _op_patch(
+        ["iterator_get_next"],
+        iteration.follow_training,
+        reason="PyTorch's optimizers bypass `assign` while one iterator runs.",
+        needed=native.hides_writes,
+    ),
+    Patch(
+        "keras.src.models.model:Trainer",
+        "fit",
+        fitting.tell_epochs,
+        reason="A resumed run would replay the draws of its first epochs.",
+    ),
     Patch(
         "keras.src.trainers.epoch_iterator:EpochIterator",
         "__iter__",
-        iteration.before_epoch,
+        fitting.before_epoch,
         reason="Optimizers bypass `assign`, and one iterator may serve many epochs.",
     ),
-    Patch(
-        _DATASET,
-        ("_apply_debug_options", "get_single_element"),
-        iteration.before_iteration,
-        reason="Reading a dataset must start from current weights and new keys.",
+    _op_patch(
+        ["serialize_iterator"],
+        checkpoints.save,
+        reason="A checkpoint would lack the epoch, or refuse our copies of weights.",
     ),
-    Patch(
-        f"{_DATA}.ops.iterator_ops:OwnedIterator",
-        "_serialize_to_tensors",
-        checkpoints.save_iterator,
-        reason="TensorFlow refuses to checkpoint a function that reads a variable.",
+    _op_patch(
+        ["deserialize_iterator"],
+        checkpoints.restore,
+        reason="It must put the iterator back into its epoch.",
     ),
-    Patch(
-        _DATASET,
-        "snapshot",
-        iteration.warn_of_snapshot,
-        reason="A snapshot would serve old weights in silence.",
-    ),
-    Patch(
-        f"{_DATA}.experimental.ops.data_service_ops",
-        "_register_dataset",
+    _op_patch(
+        SENDERS,
         service.send_to_workers,
         reason="Workers would repeat each other's draws, and keep old weights.",
     ),

@@ -1,13 +1,28 @@
-"""Lets an iterator be saved although its functions read keys and weights."""
+"""Saves and restores an iterator together with its epoch and its positions.
 
+The state of an iterator is a vector of records. We add one at its end, which
+holds integers: the format, the epoch, and the position of each key stream.
+Checkpoints of release 0.1 have no such record.
+"""
+
+import re
+import warnings
 from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Dataset
-from keras_tfdata_patch._datasets import stages
+from keras_tfdata_patch._compat.dataset_internals import OptionsProto
+from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._datasets import epochs, instances, positions, streams
+from keras_tfdata_patch._datasets.instances import Purpose
+from keras_tfdata_patch._datasets.iteration import Reading, reading_of
+from keras_tfdata_patch._datasets.recipes import Recipe
 from keras_tfdata_patch._patching import Function, around
 
+#: By format. An iterator from a checkpoint of release 0.1 keeps that format.
+_PURPOSES = {1: Purpose.ITERATOR_0_1, 2: Purpose.ITERATOR}
+_FORMATS = {purpose: number for number, purpose in _PURPOSES.items()}
 # Stateful in name only, or only if a function that they call is.
 _HARMLESS_STATE = frozenset(
     {"Assert", "If", "While", "Case", "StatefulPartitionedCall"}
@@ -15,24 +30,155 @@ _HARMLESS_STATE = frozenset(
 )
 
 
-def _has_other_state(dataset: Dataset) -> bool:
+def _has_other_state(recipe: Recipe) -> bool:
     graph = tf.compat.v1.get_default_graph()
     return any(
         graph.op_def_for_type(node.op).is_stateful
         and not (node.op in _HARMLESS_STATE or "Dataset" in node.op)
-        and not stages.is_ours(node)
-        for node in stages.nodes(dataset)
+        and captures.OUR_OPS not in node.name
+        for node in recipe.nodes()
     )
 
 
 @around
-def save_iterator(original: Function, iterator: Any) -> Any:
-    """Saves an iterator whose only outside state is our keys and our mirrors."""
-    dataset = getattr(iterator, "_dataset", None)
-    if not any(map(stages.is_ours, stages.nodes(dataset))) or _has_other_state(dataset):
-        return original(iterator)
-    state = tf.raw_ops.SerializeIterator(
-        resource_handle=iterator._iterator_resource,
-        external_state_policy=tf.data.experimental.ExternalStatePolicy.IGNORE.value,
+def save(
+    original: Function,
+    resource_handle: Tensor,
+    external_state_policy: Any = 0,
+    **kw: Any,
+) -> Tensor:
+    """`serialize_iterator`. Our keys and mirrors are no outside state."""
+    reading = reading_of(resource_handle)
+    if reading is None:
+        return original(resource_handle, external_state_policy, **kw)
+    if not tf.executing_eagerly():
+        return tf.py_function(
+            lambda: _state_of(
+                original, resource_handle, external_state_policy, reading
+            ),
+            [],
+            tf.variant,
+        )
+    return _state_of(original, resource_handle, external_state_policy, reading)
+
+
+def _state_of(
+    original: Function, iterator: Tensor, policy: Any, reading: Reading
+) -> Tensor:
+    if not _has_other_state(reading.recipe):
+        policy = tf.data.experimental.ExternalStatePolicy.IGNORE.value
+    instance = reading.instance
+    if instance is None or not instance.slots:
+        return original(iterator, policy)
+    before, after = None, instance.get_positions()
+    while before != after:  # A thread that fills a buffer has begun another pass.
+        state = original(iterator, policy)
+        before, after = after, instance.get_positions()
+    numbers = tf.constant(
+        [_FORMATS[instance.purpose], instance.epoch, *after], tf.int64
     )
-    return {"_STATE": state}
+    record = tf.raw_ops.OptionalFromValue(components=[numbers])
+    return tf.stack([*tf.unstack(state), record])
+
+
+@around
+def restore(
+    original: Function, resource_handle: Tensor, serialized: Tensor, **kwargs: Any
+) -> Any:
+    """`deserialize_iterator`."""
+    reading = reading_of(resource_handle)
+    if reading is None or reading.instance is None or not reading.instance.slots:
+        return original(resource_handle, serialized, **kwargs)
+    if not tf.executing_eagerly():
+        return tf.py_function(
+            lambda state: _restore(original, resource_handle, state, reading),
+            [serialized],
+            [],
+        )
+    return _restore(original, resource_handle, serialized, reading)
+
+
+def _our_numbers(record: Tensor) -> list[int] | None:
+    try:
+        numbers = captures.read_input(record, tf.TensorSpec([None], tf.int64))
+    except tf.errors.InvalidArgumentError:
+        return None  # It is one of TensorFlow's records.
+    return [int(number) for number in numbers.numpy()]
+
+
+def _restore(
+    original: Function, iterator: Tensor, state: Tensor, reading: Reading
+) -> None:
+    *records, last = tf.unstack(state)
+    numbers = _our_numbers(last)
+    version, epoch, *saved = numbers or (1, 0)
+    if version not in _PURPOSES:
+        raise ValueError(
+            f"This iterator checkpoint has format {version}, which a later release "
+            "of keras_tfdata_patch wrote. Install that release to restore it."
+        )
+    instance, purpose = reading.instance, _PURPOSES[version]
+    if not (instance and instance.purpose is purpose and instance.can_serve(epoch)):
+        instance = instances.take(reading.recipe, epoch, purpose)
+    if numbers and len(saved) != len(instance.slots):
+        raise ValueError(
+            f"This iterator checkpoint is of a pipeline that draws in {len(saved)} "
+            f"stages, but this one draws in {len(instance.slots)}. Make the "
+            "dataset as it was when the checkpoint was written."
+        )
+    starts_warm = _has_option(reading.recipe, "warm_start")
+    if starts_warm or instance is not reading.instance:
+        variant = _started_cold(instance.variant) if starts_warm else instance.variant
+        tf.raw_ops.MakeIterator(dataset=variant, iterator=iterator)
+    if instance is not reading.instance:
+        reading.use(instance)
+    # A pass takes two numbers, so a position that stays odd was not restored.
+    instance.set_positions(epoch, [1] * len(instance.slots))
+    state = tf.stack(records) if numbers else state
+    original(iterator, state)
+    # A symbolic checkpoint leaves out the buffers, which ours have run ahead into.
+    if not numbers or _has_option(reading.recipe, "symbolic_checkpoint"):
+        saved = _recovered(instance.get_positions(), saved, reading.recipe, state)
+    instance.set_positions(epoch, saved)
+    if reading.recipe.schedule is None:
+        epochs.move_to(reading.recipe.contents.streams, epoch + 1)
+
+
+def _has_option(recipe: Recipe, name: str) -> bool:
+    serialized = (x.arguments.get("serialized_options") for x in recipe.upstream())
+    return any(getattr(OptionsProto.FromString(x), name) for x in serialized if x)
+
+
+def _started_cold(variant: Tensor) -> Tensor:
+    """A thread that starts at once could begin a pass before its position is set."""
+    options = OptionsProto(warm_start=False).SerializeToString()
+    return tf.raw_ops.OptionsDataset(
+        input_dataset=variant, serialized_options=options, **streams.INT64_SCALARS
+    )
+
+
+def _recovered(
+    restored: list[int], ahead: list[int], recipe: Recipe, state: Tensor
+) -> list[int]:
+    """Fills in the positions that TensorFlow drops when a pass has been read out."""
+    repeats = [
+        stage
+        for stage in recipe.upstream()
+        if "repeat" in stage.name and stage.contents.streams
+    ]
+    if not (repeats and any(position % 2 for position in restored)):
+        return restored
+    # The records of a stage are named after the pass of each `repeat` around it.
+    names = b" ".join(part.metadata for part in positions.parts_of(state))
+    passes = set(re.findall(rb"Iterator::[\w:]*?Repeat\[(\d+)\]", names))
+    if len(repeats) == len(passes) == len(restored) == 1:
+        return [(int(passes.pop()) + 1) * positions.PER_PASS]
+    warnings.warn(
+        "This iterator checkpoint was written at the end of a pass over the data, "
+        "by release 0.1 or with `experimental_symbolic_checkpoint`, and lacks the "
+        "position of its draws. The passes that follow draw new numbers, but not "
+        "those of the unbroken run.",
+        stacklevel=2,
+    )
+    pairs = zip(restored, ahead or restored, strict=True)
+    return [other if position % 2 else position for position, other in pairs]

@@ -11,7 +11,7 @@ from keras_tfdata_patch._compat.tf_internals import Wrapper
 from keras_tfdata_patch._core import context, tensors, tracing
 from keras_tfdata_patch._core.context import Trace
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._random import keys
+from keras_tfdata_patch._random import keys, pairing
 
 
 @around
@@ -49,7 +49,8 @@ def trace_pipeline_function(
         return
     # A function that creates a `tf.Variable` is traced more than once.
     (trace,) = (trace for trace in traces if trace.graph is wrapper.function.graph)
-    wrapper._tfdata_trace = trace
+    wrapper.function.graph._tfdata_trace = trace
+    pairing.warn_if_unpaired([(trace.draws, None, False)])
     if trace.key is not None and on_draw is not None:
         on_draw(wrapper)
     elif trace.key is not None:

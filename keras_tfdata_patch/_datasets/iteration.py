@@ -1,74 +1,156 @@
-"""Brings weights and keys up to date before a pipeline is read."""
+"""Gives each reader of a dataset its epoch and the current weights."""
 
-import warnings
+import inspect
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.types import Dataset
-from keras_tfdata_patch._datasets import stages
+from keras_tfdata_patch._core.types import Dataset, Tensor
+from keras_tfdata_patch._datasets import epochs, instances
+from keras_tfdata_patch._datasets.instances import Instance, Purpose
+from keras_tfdata_patch._datasets.recipes import Recipe, recipe_of, trace_of
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._random import streams
-from keras_tfdata_patch._weights import mirrors
+from keras_tfdata_patch._weights.following import Follower
+from keras_tfdata_patch._weights.mirrors import AttributeMirror, VariableMirror
 
 
-def catch_up(dataset: Dataset) -> None:
-    mirrors.refresh_all()
-    for wrapper in stages.functions(dataset):
-        if trace := getattr(wrapper, "_tfdata_trace", None):
-            for check in trace.staleness_checks:
-                check()
+class Reading:
+    """One reader's hold on a dataset. When it is freed, its instance is idle."""
+
+    def __init__(self, variant: Tensor, recipe: Recipe, purpose: Purpose) -> None:
+        self.variant, self.recipe = variant, recipe
+        self.instance: Instance | None = None
+        recipe.contents.catch_up()
+        # `fit` refreshes weights between epochs only, which keeps it repeatable.
+        in_fit = recipe.schedule is not None
+        self.follower = None if in_fit else Follower.of(recipe.contents.mirrors)
+        if recipe.varies:
+            self.use(instances.take(recipe, epochs.claim(recipe), purpose))
+
+    def use(self, instance: Instance) -> None:
+        self.instance, self.variant = instance, instance.variant
+        if instance.can_serve(instance.epoch):
+            weakref.finalize(self, _put_back, weakref.ref(self.recipe), instance)
+
+
+def _put_back(reference: weakref.ref[Recipe], instance: Instance) -> None:
+    if (recipe := reference()) is not None and not recipe.idle:
+        recipe.idle.append(instance)
+
+
+def reading_of(iterator: Tensor) -> Reading | None:
+    return getattr(iterator, "_tfdata_reading", None)
 
 
 @around
-def before_iteration(
-    original: Function, dataset: Dataset, *args: Any, **kwargs: Any
-) -> Any:
-    trace = captures.current_trace()
+def read(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """The Python function of an op that consumes a dataset, its first argument."""
+    given = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
+    if not tf.executing_eagerly():
+        return original(**current_at_each_call(given))
+    # The function of a `reduce` may hold weights and datasets too.
+    whole = Recipe(original, given)
+    if not whole.is_ours:
+        return original(**given)
+    name, variant = next(iter(given.items()))
+    recipe = recipe_of(variant)
+    if whole.functions:
+        whole.contents.catch_up()
+        given |= {
+            key: [_current(x) for x in value]
+            for key, value in given.items()
+            if key.endswith(("other_arguments", "other_args"))
+        }
+    if recipe is None or not recipe.is_ours:
+        return original(**given)
+    is_indexed = original.__name__ == "get_element_at_index"
+    reading = Reading(
+        variant, recipe, Purpose.STATELESS if is_indexed else Purpose.ITERATOR
+    )
+    for key in given.keys() & {"iterator", "multi_device_iterator"}:
+        given[key]._tfdata_reading = reading
+    return original(**given | {name: reading.variant})
+
+
+def follow_training(original: Function) -> Function:
+    """`iterator_get_next`. It is called for each element, hence not `around`."""
+
+    def get_next(iterator: Tensor, *args: Any, **kwargs: Any) -> Any:
+        reading = reading_of(iterator)
+        if reading and reading.follower and tf.executing_eagerly():
+            reading.follower.step()
+        return original(iterator, *args, **kwargs)
+
+    return get_next
+
+
+def _current(tensor: Tensor) -> Tensor:
+    """What a graph that starts to read now should take for an eager `tensor`."""
+    source = captures.source_of(tensor)
+    if isinstance(source, AttributeMirror):
+        source.refresh(thoroughly=True)
+        return source.packed
+    if not (isinstance(source, Recipe) and source.is_ours):
+        return tensor
+    source.contents.catch_up()
+    if not source.varies or tf_internals.in_save_context():
+        return tensor  # A SavedModel finds a dataset by this very tensor.
+    # We cannot tell when the graph is done with it, so it is never put back.
+    instance = instances.take(source, epochs.claim(source))
+    variant = tf.identity(instance.variant)
+    variant._tfdata_instance = instance
+    return variant
+
+
+@around
+def pass_to_graph(original: Function, spec: Any, dataset: Dataset, /) -> list[Tensor]:
+    """`DatasetSpec.to_tensors`, for a dataset that is given to a `tf.function`."""
+    variants = original(spec, dataset)
     if tf.executing_eagerly():
-        catch_up(dataset)
-        streams.start_iteration(stages.key_streams(dataset))
-    elif (
-        trace
-        and not trace.per_element
-        and any(map(stages.is_ours, stages.nodes(dataset)))
-    ):
-        _catch_up_at_each_call(dataset)
-    return original(dataset, *args, **kwargs)
+        return list(map(_current, variants))
+    return list(current_at_each_call({"variants": variants})["variants"])
 
 
-def _catch_up_at_each_call(dataset: Dataset) -> Any:
-    """For a `tf.function` that iterates: it makes a new iterator per call."""
+def _at_each_call(
+    name: object, dtype: tf.DType, evaluate: Callable[[], Tensor]
+) -> Tensor:
     trace = captures.current_trace()
     if trace is None or trace.per_element or tf_internals.in_save_context():
-        catch_up(dataset)
-        return tf.constant(0)
+        with tf.init_scope():
+            return evaluate()
+    spec = tf.TensorSpec((), dtype)
     return captures.hidden_argument(
-        trace,
-        id(dataset),
-        tf.TensorSpec((), tf.int32),
-        lambda: _catch_up_at_each_call(dataset),
+        trace, name, spec, lambda: _at_each_call(name, dtype, evaluate)
     )
 
 
-@around
-def before_epoch(original: Function, epochs: Any) -> Any:
-    catch_up(getattr(epochs.data_adapter, "_dataset", None))
-    return original(epochs)
+def current_at_each_call(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Arguments for an op in a `tf.function`, which reads anew at each call."""
+    trace = captures.current_trace()
+    if trace is None or any(each.per_element for each in trace.and_parents()):
+        return arguments
 
+    def run(name: object, action: Callable[[], object]) -> None:
+        _at_each_call(name, tf.int32, lambda: (action(), tf.constant(0))[1])
 
-@around
-def warn_of_snapshot(
-    original: Function, dataset: Dataset, *args: Any, **kwargs: Any
-) -> Any:
-    if stages.reads_variables(dataset):
-        warnings.warn(
-            "This dataset reads variables, and a `snapshot` of it does not follow "
-            "them: later epochs and later runs get the values that were first "
-            "written. If the weights change, take the snapshot before the `map` "
-            "that reads them, or use a new path.",
-            stacklevel=3,
+    def convert(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(convert, value))
+        source = captures.source_of(value)
+        is_scalar_variant = (
+            source and value.dtype == tf.variant and not value.shape.rank
         )
-    return original(dataset, *args, **kwargs)
+        if isinstance(source, VariableMirror):
+            run((source, "refresh"), lambda: source.refresh(thoroughly=True))
+        elif is_scalar_variant and getattr(source, "is_ours", True):
+            return _at_each_call(id(value), tf.variant, lambda: _current(value))
+        elif function_trace := trace_of(value):
+            for check in function_trace.staleness_checks:
+                run(check, check)
+        return value
+
+    return {name: convert(value) for name, value in arguments.items()}

@@ -5,33 +5,71 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Dataset
-from keras_tfdata_patch._datasets import iteration, stages
+from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._datasets import epochs
+from keras_tfdata_patch._datasets.instances import Instance, Purpose
+from keras_tfdata_patch._datasets.recipes import Recipe, recipe_of
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._random import streams
+from keras_tfdata_patch._weights.mirrors import Mirror
+
+#: The limit of a protocol buffer, in which the dataset travels with its data.
+_MOST_BYTES = 2**31 - 1
+
+
+def _bytes_of(tensor: Tensor) -> int:
+    if isinstance(source := captures.source_of(tensor), Mirror):
+        return source.size
+    if tensor.dtype == tf.string:
+        return int(tf.reduce_sum(tf.cast(tf.strings.length(tensor), tf.int64)))
+    is_handle = tensor.dtype in (tf.variant, tf.resource)
+    return 0 if is_handle else int(tensor.shape.num_elements() * tensor.dtype.size)
+
+
+def _refuse_if_too_large(recipe: Recipe) -> None:
+    size = sum(_bytes_of(x) for stage in recipe.upstream() for x in stage.tensors)
+    if size > _MOST_BYTES:
+        raise ValueError(
+            "This dataset is too large to send to the `tf.data` service: its arrays, "
+            f"constants and weights take {size / 2**30:.1f} GB, and the limit is 2 GB. "
+            "Have the workers read the data from files, or apply the large layers in "
+            "a `map` after `distribute`."
+        )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=5)
 
 
 @around
-def send_to_workers(
-    original: Function, service: Any, dataset: Dataset, *args: Any, **kwargs: Any
-) -> Any:
-    if stages.reads_variables(dataset):
-        warnings.warn(
+def send_to_workers(original: Function, dataset: Tensor, *args: Any, **kw: Any) -> Any:
+    """The Python function of an op that hands a dataset to the dispatcher."""
+    recipe = recipe_of(dataset)
+    if recipe is None:
+        if getattr(dataset, "_tfdata_has_keys", False):
+            _warn(
+                "This dataset is sent to the `tf.data` service from inside a graph, "
+                "so its workers will repeat each other's random draws. Call "
+                "`distribute` outside `tf.function`."
+            )
+        return original(dataset, *args, **kw)
+    _refuse_if_too_large(recipe)
+    if recipe.reads_variables() or recipe.contents.mirrors:
+        _warn(
             "This dataset reads variables. The workers of the `tf.data` service get "
             "their present values, and do not follow later changes. If the weights "
             "change, distribute the dataset again, or read them in a `map` after "
-            "`distribute`.",
-            stacklevel=3,
+            "`distribute`."
         )
-    if stages.key_streams(dataset):
-        if tf.executing_eagerly():
-            iteration.catch_up(dataset)
-            dataset = streams.for_workers(dataset)
-        else:
-            warnings.warn(
-                "This dataset is sent to the `tf.data` service from inside a graph, "
-                "so its workers will repeat each other's random draws. Call "
-                "`distribute` outside `tf.function`.",
-                stacklevel=3,
-            )
-    return original(service, dataset, *args, **kwargs)
+    if recipe.contents.streams:
+        _warn(
+            "The workers of the `tf.data` service draw distinct numbers, but no seed "
+            "can repeat them. For a repeatable run, draw in a `map` after "
+            "`distribute`."
+        )
+    with tf.init_scope():
+        recipe.contents.catch_up()
+        if recipe.varies:
+            instance = Instance(recipe, epochs.claim(recipe), Purpose.SERVICE)
+            dataset = instance.variant
+    return original(dataset, *args, **kw)

@@ -16,8 +16,9 @@ from keras_tfdata_patch._compat.tf_internals import Wrapper
 from keras_tfdata_patch._core import captures, context
 from keras_tfdata_patch._core.context import Transformation
 from keras_tfdata_patch._core.types import Dataset
+from keras_tfdata_patch._datasets import recording, streams
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._random import keys, streams
+from keras_tfdata_patch._random import keys
 
 
 def _expecting(
@@ -48,13 +49,12 @@ class _Input(tf_internals.UnaryDataset):
         return self._input_dataset is not self._original
 
     def attach_keys(self, wrapper: Wrapper) -> None:
-        wrapper._function = streams.take_key_as_argument(
-            wrapper.function, wrapper._tfdata_trace.key
-        )
+        trace = wrapper.function.graph._tfdata_trace
+        wrapper._function = streams.take_key_as_argument(wrapper.function, trace.key)
         if not self.has_keys:
-            self._input_dataset = tf.data.Dataset.zip(
-                self._original, streams.KeyStream()
-            )
+            captured = wrapper.function.captured_inputs
+            stream = recording.keys_for(self._original, trace, captured)
+            self._input_dataset = tf.data.Dataset.zip(self._original, stream)
 
     def step_aside(self, result: Any) -> None:
         """Leaves `result` as it would be without us, if nothing drew."""
@@ -105,9 +105,10 @@ def _first(first: Any, _: Any) -> Any:
 
 def _replay(wrapper: Wrapper) -> Function:
     """Calls a function that has been traced, without tracing it again."""
-    function, draws = wrapper.function, wrapper._tfdata_trace.key is not None
+    function, trace = wrapper.function, wrapper.function.graph._tfdata_trace
+    draws = trace.key is not None
     if draws:
-        function = streams.take_key_as_argument(function, wrapper._tfdata_trace.key)
+        function = streams.take_key_as_argument(function, trace.key)
 
     def call(*args: Any) -> Any:
         spec = wrapper._input_structure
@@ -116,7 +117,8 @@ def _replay(wrapper: Wrapper) -> Function:
         inputs += [keys.execution_key()] if draws else []
         outputs = function._call_flat(inputs, function.captured_inputs)
         if current := captures.current_trace():
-            current.staleness_checks += wrapper._tfdata_trace.staleness_checks
+            current.staleness_checks += trace.staleness_checks
+            current.draws += trace.draws
         return tf_internals.structure.from_compatible_tensor_list(
             wrapper.output_structure, tf.nest.flatten(outputs)
         )

@@ -28,6 +28,10 @@ class Adapter:
     indexes_like_numpy = False
     #: `fit` takes the values out of the variables while it runs.
     empties_variables = False
+    #: A tensor can be written in place without a trace, as through `.data`.
+    hides_writes = False
+    #: A step that is compiled for an accelerator can read a variable on the CPU.
+    steps_read_cpu_state = True
     #: The dtype in which it adds up uint8.
     uint8_accumulator = "uint32"
     #: How many fields of noise `elastic_transform` draws for its two axes.
@@ -90,10 +94,22 @@ class Adapter:
         return tensor is not None
 
     def count_writes(self, tensor: NativeTensor) -> object:
-        """Something that changes when `tensor` is written in place."""
+        """Something that changes when `tensor` is written in place, as a rule."""
         return None
 
+    def is_on_other_hosts(self, tensor: NativeTensor) -> bool:
+        """Whether this process cannot get all of `tensor`."""
+        return False
+
+    def needs_all_ranks(self, tensor: NativeTensor) -> bool:
+        """Whether reading `tensor` waits for the other processes to read it too."""
+        return False
+
     # Devices.
+
+    def device(self, name: str) -> contextlib.AbstractContextManager[Any]:
+        """`keras.device`, for a device of this host."""
+        return keras.device(name)
 
     def has_dtype(self, dtype: np.dtype[Any]) -> bool:
         """Whether an array of numbers keeps `dtype` when it becomes a tensor."""

@@ -1,5 +1,6 @@
 """JAX as the native backend."""
 
+import contextlib
 import time
 import weakref
 from collections.abc import Callable
@@ -97,6 +98,23 @@ class _Jax(Adapter):
         if not isinstance(tensor, jax.Array):
             return tensor is not None
         return not (self.is_tracer(tensor) or tensor.is_deleted())
+
+    def is_on_other_hosts(self, tensor: NativeTensor) -> bool:
+        return isinstance(tensor, jax.Array) and not (
+            tensor.is_fully_addressable or tensor.is_fully_replicated
+        )
+
+    def device(self, name: str) -> contextlib.AbstractContextManager[Any]:
+        # Keras would take the first device of all, which only the first host has.
+        platform, _, index = name.lower().partition(":")
+        try:
+            devices = jax.local_devices(backend=platform)
+        except RuntimeError:
+            if platform != "cpu":
+                raise
+            return contextlib.nullcontext()  # `JAX_PLATFORMS` has left it out.
+        numbered = [device for device in devices if str(device.id) == index]
+        return jax.default_device((numbered or devices[int(index or 0) :])[0])
 
     def has_dtype(self, dtype: np.dtype[Any]) -> bool:
         return bool(jax.dtypes.canonicalize_dtype(dtype) == dtype)

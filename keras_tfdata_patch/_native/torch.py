@@ -27,6 +27,7 @@ class _Indexing(torch.overrides.TorchFunctionMode):
 
 class _Torch(Adapter):
     shape_types = (*Adapter.shape_types, torch.Size)
+    hides_writes = True
     uint8_accumulator = "int32"
     elastic_fields = 2
 
@@ -47,13 +48,14 @@ class _Torch(Adapter):
     def count_writes(self, tensor: NativeTensor) -> object:
         if not isinstance(tensor, torch.Tensor):
             return None
-        # A write through `.data` leaves `_version` alone, hence the checksum.
-        word = {1: torch.int8, 2: torch.int16}.get(tensor.element_size(), torch.int32)
-        local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
-        checksum = local.detach().reshape(-1).view(word).sum(dtype=torch.int32).item()
-        return 0 if tensor.is_inference() else tensor._version, checksum
+        return 0 if tensor.is_inference() else tensor._version
+
+    def needs_all_ranks(self, tensor: NativeTensor) -> bool:
+        return hasattr(tensor, "full_tensor")  # A `DTensor`.
 
     def has_dtype(self, dtype: np.dtype[Any]) -> bool:
+        if dtype == np.float64:
+            return bool(keras.ops.empty(0).device.type != "mps")
         return dtype.kind != "u" or dtype.itemsize == 1
 
     def to_current_device(self, tensor: NativeTensor) -> NativeTensor:

@@ -4,9 +4,8 @@ A seed is the sum of two parts: a constant for the generator and the place in
 the code, and a key for the epoch, the element and the loop iteration.
 """
 
-import itertools
+import dataclasses
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -21,9 +20,29 @@ from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import keys
 
-# Counted per generator: equal generators then draw alike, and one generator
-# that is used twice does not.
-_draw_sites: weakref.WeakKeyDictionary[Any, Iterator[int]] = weakref.WeakKeyDictionary()
+
+@dataclasses.dataclass(frozen=True)
+class Use:
+    """That a traced function draws from a generator."""
+
+    generator: weakref.ref[Generator]
+    seed: int
+    #: How many other functions had been traced with the generator before.
+    earlier_traces: int
+
+
+Draws = list[Use]
+
+
+@dataclasses.dataclass
+class _History:
+    # Counted per generator: equal generators then draw alike, and one generator
+    # that is used twice does not.
+    sites: int = 0
+    traces: int = 0
+
+
+_histories: weakref.WeakKeyDictionary[Generator, _History] = weakref.WeakKeyDictionary()
 
 
 class UnexpectedDraw(BaseException):
@@ -40,9 +59,24 @@ def _is_keyed(generator: Generator) -> bool:
     return context.in_pipeline() or not tf.executing_eagerly()
 
 
+def _note_use(generator: Generator, seed: int, history: _History) -> None:
+    innermost = context.current().trace
+    traces = list(innermost.and_parents()) if innermost else []
+    uses = (use for trace in traces[-1:] for use in trace.draws)
+    use = next((use for use in uses if use.generator() is generator), None)
+    if use is None:
+        use = Use(weakref.ref(generator), seed, history.traces)
+        history.traces += 1
+    for trace in traces:
+        if use not in trace.draws:
+            trace.draws.append(use)
+
+
 def _keyed_seed(generator: Generator) -> Any:
     seed = generators.base_seed(generator)
-    site = next(_draw_sites.setdefault(generator, itertools.count()))
+    history = _histories.setdefault(generator, _History())
+    site, history.sites = history.sites, history.sites + 1
+    _note_use(generator, seed, history)
     # As int32, because Keras would reduce each half of an int64 seed to 31 bits.
     return tf.bitcast(keys.execution_key() + generators.mix(seed, site), tf.int32)
 

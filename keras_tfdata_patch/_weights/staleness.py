@@ -1,5 +1,6 @@
 """Warns when a pipeline holds a copy of something that has since changed."""
 
+import hashlib
 import warnings
 import weakref
 from collections.abc import Callable
@@ -7,9 +8,10 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context
+from keras_tfdata_patch._core import context, tensors
 from keras_tfdata_patch._core.types import Layer
 from keras_tfdata_patch._native import native
+from keras_tfdata_patch._native.base import NativeTensor
 from keras_tfdata_patch._weights import mirrors
 
 
@@ -53,17 +55,27 @@ def watch_adapted_state(layer: Layer) -> None:
     )
 
 
+def _digest(tensor: NativeTensor) -> bytes:
+    """Shows the writes that a `Version` misses."""
+    if not native.hides_writes or native.needs_all_ranks(tensor):
+        return b""
+    return hashlib.blake2b(tensors.to_numpy(tensor).tobytes()).digest()
+
+
 def watch_folded_weights(layer: Layer) -> None:
     """Watches the weights of a layer whose output has become a constant."""
-    versions = [
-        (weakref.ref(weight), mirrors.Version(weight._value))
+    seen = [
+        (weakref.ref(weight), mirrors.Version(weight._value), _digest(weight._value))
         for weight in layer.weights
         if native.is_tensor(weight._value)
     ]
 
     def has_changed() -> bool:
-        values = [(getattr(ref(), "_value", None), seen) for ref, seen in versions]
-        return any(now is not None and not seen.matches(now) for now, seen in values)
+        return any(
+            not version.matches(now) or digest != _digest(now)
+            for weight, version, digest in seen
+            if (now := getattr(weight(), "_value", None)) is not None
+        )
 
     _warn_once_changed(
         has_changed,

@@ -52,7 +52,9 @@ def read_mirror(original: property) -> property:
                 tensor = native_value()
         if tensor is None:
             with scopes.pipeline_device():
-                tensor = mirrors.read(variable, "_value", native_value)
+                tensor = mirrors.read(
+                    mirrors.VariableMirror, variable, "_value", native_value
+                )
         return variable._maybe_autocast(tensors.to_tensorflow(tensor))
 
     return property(value, doc=original.__doc__)
@@ -88,7 +90,7 @@ def guard_assign(original: Function) -> Function:
         result = original(self, value)
         # A compiled step cannot call TensorFlow. The next epoch catches up.
         if not native.is_compiling() and (mirror := mirrored.get((id(self), "_value"))):
-            mirror.refresh()
+            mirror.refresh(thoroughly=True)
         return result
 
     return assign
@@ -124,7 +126,9 @@ def follow_adapted_state(original: Function, layer: Layer, weight: Any) -> Any:
         for name, value in vars(layer).items():
             is_constant = not isinstance(value, keras.Variable | tf.Variable)
             if value is weight and is_constant and not tensors.is_symbolic(value):
-                return mirrors.read(layer, name, lambda: weight)
+                return mirrors.read(
+                    mirrors.AttributeMirror, layer, name, lambda: weight
+                )
     return original(layer, weight)
 
 

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import (
+    NATIVE,
     Dataset,
     collect,
     count_distinct,
     foreign_only,
-    run_python,
     start_seeded,
+    to_numpy,
 )
 from keras import layers, ops
 from numpy.testing import assert_array_equal
@@ -191,31 +192,6 @@ def test_same_bits_at_any_parallelism_and_prefetch():
     assert_array_equal(rows, run(8, 50))
 
 
-FIT = """
-import sys, keras, numpy as np, tensorflow as tf, keras_tfdata_patch
-
-def fit(calls):
-    noise = keras.layers.GaussianNoise(1.0)
-    data = tf.data.Dataset.from_tensor_slices(np.ones((8, 2), "float32")).batch(2)
-    data = data.map(lambda x: (noise(x, training=True), x), calls).prefetch(calls)
-    model = keras.Sequential([keras.layers.Dense(2, kernel_initializer="zeros")])
-    model.compile("sgd", "mse")
-    model.fit(data, epochs=2, verbose=0, shuffle=False)
-    print(model.get_weights()[0].tobytes().hex())
-
-fit(1)
-keras.utils.set_random_seed(1)
-fit(int(sys.argv[1]))
-"""
-
-
-@pytest.mark.process
-def test_seeded_fit_repeats_in_a_new_process_and_unseeded_does_not():
-    first, second = (run_python(FIT, calls).stdout.split() for calls in (1, 8))
-    assert first[0] != second[0]
-    assert first[1] == second[1]
-
-
 def test_equal_seeds_draw_alike_and_one_layer_twice_does_not():
     a, b = (layers.RandomBrightness(0.3, seed=7) for _ in range(2))
     dataset = Dataset.from_tensors(IMAGE).repeat(500)
@@ -247,27 +223,11 @@ def test_seed_from_the_element():
 
 def test_tracing_leaves_the_native_stream_alone():
     used, fresh = (keras.random.SeedGenerator(1) for _ in range(2))
-    collect(THREE.map(lambda _: keras.random.normal((), seed=used)))
-    assert_array_equal(used.state.numpy(), fresh.state.numpy())
-
-
-def test_restored_checkpoint_resumes_the_stream_across_epochs(tmp_path):
-    def make():
-        seeds = keras.random.SeedGenerator(1)
-
-        def noise(_):
-            return keras.random.normal((4,), seed=seeds)
-
-        return iter(THREE.map(noise, 2).flat_map(lambda x: THREE.map(noise)).repeat(3))
-
-    iterator = make()
-    for _ in range(10):
-        next(iterator)
-    path = tf.train.Checkpoint(iterator=iterator).save(tmp_path / "state")
-    rest, resumed = list(iterator), make()
-    tf.train.Checkpoint(iterator=resumed).restore(path)
-    assert len(rest) == 17
-    assert_array_equal(list(resumed), rest)
+    dataset = THREE.map(lambda _: keras.random.normal((), seed=used))
+    if NATIVE != "tensorflow":  # There the state holds the epoch.
+        collect(dataset)
+    natively = [to_numpy(keras.random.normal((4,), seed=x)) for x in (used, fresh)]
+    assert_array_equal(*natively)
 
 
 @pytest.mark.parametrize(
@@ -288,33 +248,6 @@ def test_cardinality_spec_and_options_are_unchanged(source):
 def test_function_that_draws_nothing_gets_no_stage():
     assert THREE.map(ops.square)._inputs() == [THREE]
     assert THREE.filter(lambda i: ops.greater(i, 0))._inputs() == [THREE]
-
-
-@pytest.mark.parametrize("nested", [False, True])
-def test_sharding_by_file(nested, tmp_path):
-    from tensorflow.python.distribute.input_ops import auto_shard_dataset
-
-    paths = [str(tmp_path / name) for name in "ab"]
-    for path in paths:
-        with tf.io.TFRecordWriter(path) as writer:
-            for _ in range(3):
-                writer.write(path[-1])
-
-    def read(files):
-        return tf.data.TFRecordDataset(files).map(lambda name: (name, draw()))
-
-    files = Dataset.from_tensor_slices(paths)
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = (
-        experimental.AutoShardPolicy.FILE
-    )
-    dataset = (files.interleave(read) if nested else read(files)).with_options(options)
-    shards = [
-        list(auto_shard_dataset(dataset, 2, index).as_numpy_iterator())
-        for index in range(2)
-    ]
-    assert [[name for name, _ in shard] for shard in shards] == [[b"a"] * 3, [b"b"] * 3]
-    assert count_distinct(np.stack([row for shard in shards for _, row in shard])) == 6
 
 
 def test_distributions_and_independence():

@@ -60,6 +60,8 @@ def pipelines():
         "parallel": zeros.map(shift(2), num_parallel_calls=2).repeat().prefetch(1),
         "two_stages": zeros.map(shift(3)).filter(keep).repeat(),
         "nested": zeros.take(5).flat_map(lambda _: zeros.take(8).map(inner)).repeat(),
+        # Its buffer holds the end of the pass, of which the key stream says nothing.
+        "drained": zeros.map(shift(7)).shuffle(35, 1, False).repeat(),
         "sharded": zeros.repeat(2).shard(2, 1).map(shift(6)).repeat(),
     }
 

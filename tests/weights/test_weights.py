@@ -15,8 +15,8 @@ from helpers import NATIVE, Dataset, foreign_only, mapped, only_on, to_numpy
 from keras import layers, ops
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_tfdata_patch import tensorflow_scope
-from keras_tfdata_patch._weights import mirrors
+from keras_tfdata_patch import refresh_weights, tensorflow_scope
+from keras_tfdata_patch._weights import following, mirrors
 
 pytestmark = pytest.mark.core
 X = np.ones((2, 1), "float32")
@@ -151,6 +151,68 @@ def test_in_place_updates_by_pytorch(through_data):
         assert read() == before + 1
 
 
+@only_on("torch")
+@pytest.mark.parametrize("size", [1, 512, 1024])
+def test_write_through_data_is_seen_at_any_size(size):
+    variable = keras.Variable(np.ones(size, "float32"))
+    dataset = ONE.map(lambda x: x * variable)
+    first(dataset)
+    variable.value.data.mul_(0.5)
+    assert_array_equal(first(dataset), np.full(size, 0.5))
+
+
+def stepping_loop(steps):
+    """What one long iterator reads of a weight that a PyTorch optimizer lowers."""
+    import torch
+
+    weight = keras.Variable(0.0)
+    optimizer = torch.optim.SGD([weight.value], lr=1.0)
+    iterator = iter(without_prefetch(ONE.repeat().map(lambda x: x * weight)))
+    for _ in range(steps):
+        yield float(next(iterator))
+        weight.value.grad = torch.ones(())
+        optimizer.step()
+
+
+@only_on("torch")
+def test_long_iterator_follows_a_pytorch_optimizer(monkeypatch):
+    monkeypatch.setattr(following, "_MOST_CREDIT", 1e6)
+    assert list(stepping_loop(4)) == [0, -1, -2, -3]
+
+
+@only_on("torch")
+def test_long_iterator_that_cannot_afford_to_follow_warns_once(monkeypatch):
+    monkeypatch.setattr(following, "_MOST_CREDIT", 0)
+    loop = stepping_loop(9)
+    with pytest.warns(UserWarning, match="refresh_weights") as caught:
+        assert [next(loop) for _ in range(4)] == [0] * 4
+    assert sum("refresh_weights" in str(each.message) for each in caught) == 1
+    refresh_weights()
+    assert next(loop) == -3
+
+
+@foreign_only
+def test_iterator_refreshes_only_the_weights_that_it_reads():
+    read, unread = keras.Variable(1.0, name="read"), keras.Variable(1.0, name="unread")
+    datasets = [ONE.map(lambda x, v=v: x * v) for v in (read, unread)]
+    with mock.patch.object(mirrors.Mirror, "refresh", autospec=True) as refresh:
+        first(datasets[0]), first(ONE)
+    assert {call.args[0].name for call in refresh.call_args_list} == {"read"}
+
+
+def test_function_that_creates_a_tf_variable_draws_and_follows_weights():
+    weight, made = keras.Variable(1.0), []
+
+    def scale(x):
+        made[:] = made or [tf.Variable(2.0)]
+        return x * made[0] * weight, keras.random.normal(())
+
+    dataset = ONE.repeat(3).map(scale)
+    weight.assign(3.0)
+    scaled, draws = zip(*dataset.as_numpy_iterator(), strict=True)
+    assert (scaled, len(set(draws))) == ((6, 6, 6), 3)
+
+
 @foreign_only
 def test_tf_function_that_reads_weights_can_still_be_saved(tmp_path):
     variable, module = keras.Variable(2.0), tf.Module()
@@ -256,7 +318,7 @@ def test_one_copy_per_variable_that_is_freed_with_it():
     with mock.patch.object(resource(), "assign") as assign:
         for dataset in datasets:
             first(dataset)
-    assign.assert_not_called()
+    assert assign.called == (NATIVE == "torch")  # Its writes may leave no trace.
     del model, datasets, dataset, assign
     gc.collect()
     gc.collect()  # TensorFlow dismantles a graph when its function is collected.

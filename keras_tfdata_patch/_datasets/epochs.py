@@ -1,0 +1,105 @@
+"""Decides which epoch each iterator gets."""
+
+import threading
+from collections.abc import Iterable
+
+import keras
+import tensorflow as tf
+
+from keras_tfdata_patch._core.types import Dataset, Nest
+from keras_tfdata_patch._datasets.recipes import Recipe, recipe_of
+from keras_tfdata_patch._datasets.streams import KeyStream
+from keras_tfdata_patch._random import states
+
+_lock = threading.RLock()
+
+
+def recipes_in(data: Nest) -> list[Recipe]:
+    """The recipes in a dataset or a distributed dataset that hold anything of ours."""
+    if not isinstance(data, tf.data.Dataset | tf.distribute.DistributedDataset):
+        return []
+    try:
+        variants = tf.nest.flatten(data, expand_composites=True)
+    except (AttributeError, NotImplementedError, ValueError):
+        return []  # Not every strategy's datasets can be taken apart.
+    return [recipe for x in variants if (recipe := recipe_of(x)) and recipe.is_ours]
+
+
+def streams_in(recipes: Iterable[Recipe]) -> list[KeyStream]:
+    """Their key streams, moved to where restored generators had come to."""
+    found = [stream for recipe in recipes for stream in recipe.contents.streams]
+    for stream in found:
+        restored = states.last_restored(stream.draws)
+        if restored is not None and restored is not stream.restored:
+            stream.next_epoch = stream.fitted = restored.epoch
+            stream.restored = restored
+    return found
+
+
+def move_to(streams: Iterable[KeyStream], epoch: int) -> None:
+    """Makes `epoch` that of the next iterator that reads any of `streams`."""
+    for stream in streams:
+        stream.next_epoch = epoch
+        states.store_epoch(stream.draws, epoch)
+
+
+def claim(recipe: Recipe) -> int:
+    """The epoch of a new iterator."""
+    if recipe.schedule is not None:
+        return int(recipe.schedule.epoch)
+    with _lock:
+        streams = streams_in([recipe])
+        epoch, recipe.next_epoch = recipe.next_epoch, None
+        if epoch is None:
+            # The highest, so that no stream replays and all of them stay paired.
+            epoch = max((stream.next_epoch for stream in streams), default=0)
+        move_to(streams, epoch + 1)
+    return epoch
+
+
+def set_epoch(dataset: Dataset, epoch: int) -> None:
+    """Makes the next iterator over `dataset` draw the numbers of `epoch`.
+
+    It does not set the order of a `shuffle`, nor move an iterator that exists.
+    Later iterators go on with `epoch + 1`, and so on. `fit` needs no such call.
+
+    Call it in a custom loop, so that a resumed run draws what the unbroken run
+    would have drawn.
+
+    Args:
+        dataset: A `tf.data.Dataset` or a `tf.distribute.DistributedDataset`.
+        epoch: An integer, counted from 0.
+
+    Example:
+
+    >>> noise = tf.data.Dataset.range(2).map(lambda _: keras.random.normal(()))
+    >>> first, second = (list(noise.as_numpy_iterator()) for _ in range(2))
+    >>> set_epoch(noise, 1)
+    >>> list(noise.as_numpy_iterator()) == second != first
+    True
+    """
+    if not isinstance(dataset, tf.data.Dataset | tf.distribute.DistributedDataset):
+        raise TypeError(
+            "`dataset` must be a `tf.data.Dataset`. An iterator keeps the epoch that "
+            "it was made with, so set it before `iter()`. "
+            f"Received: dataset={dataset!r}"
+        )
+    if not tf.executing_eagerly():
+        raise RuntimeError(
+            "`set_epoch` would run only once here, while the function is traced. "
+            "Call it outside the `tf.function`."
+        )
+    if isinstance(epoch, tf.Variable | keras.Variable):
+        epoch = epoch.numpy()
+    if isinstance(epoch, bool) or not hasattr(epoch, "__index__"):
+        raise TypeError(f"`epoch` must be an integer. Received: epoch={epoch!r}")
+    if not 0 <= (epoch := epoch.__index__()) < states.MOST_EPOCHS:
+        raise ValueError(
+            f"`epoch` must be from 0 to {states.MOST_EPOCHS - 1}. "
+            f"Received: epoch={epoch}"
+        )
+    with _lock:
+        recipes = recipes_in(dataset)
+        move_to(streams_in(recipes), epoch)
+        for recipe in recipes:  # A preview of a part of it must not use the epoch up.
+            recipe.next_epoch = epoch

@@ -1,0 +1,127 @@
+"""How each dataset was made, so that it can be made again with other inputs.
+
+A dataset is an immutable object in TensorFlow's runtime, which all its iterators
+share. To give an iterator an epoch of its own, it needs a dataset of its own.
+So the tensor that stands for a dataset remembers the op call that made it. That
+also finds the datasets that `Dataset._inputs()` hides: those that are elements
+of another, and those that a function captures.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._datasets.streams import KeyStream
+from keras_tfdata_patch._weights.mirrors import Mirror, VariableMirror
+
+#: The number of shards and the index, for each `shard` that elements have passed.
+Shards = frozenset[tuple[int, int]]
+
+
+class Recipe:
+    """One call of an op, with the arguments by name."""
+
+    def __init__(self, op: Callable[..., Tensor], arguments: dict[str, Any]) -> None:
+        self.op, self.arguments = op, arguments
+        self.name = op.__name__
+        self.tensors = [x for x in _flat(arguments) if isinstance(x, tf.Tensor)]
+        self.functions = [x for x in arguments.values() if hasattr(x, "function_def")]
+        self.traces = [trace for f in self.functions if (trace := trace_of(f))]
+        sources = [x for x in map(captures.source_of, self.tensors) if x is not None]
+        self.inputs = [x for x in sources if isinstance(x, Recipe)]
+        self.leaves = [x for x in sources if not isinstance(x, Recipe)]
+        #: Each iterator needs this stage made again.
+        self.varies: bool = any(x.varies for x in self.inputs) or not all(
+            isinstance(leaf, VariableMirror) for leaf in self.leaves
+        )
+        #: It draws, or holds copies that have to be refreshed or checked.
+        self.is_ours: bool = bool(self.leaves) or (
+            any(x.is_ours for x in self.inputs)
+            or any(trace.staleness_checks for trace in self.traces)
+        )
+        self.shards: Shards = shard_of(self.name, arguments).union(
+            *(x.shards for x in self.inputs), *(x.shards for x in self.traces)
+        )
+        self.device = ""
+        #: Gives the epoch for its iterators, in place of its key streams.
+        self.schedule: Any = next((x.schedule for x in self.inputs if x.schedule), None)
+        #: The epoch that `set_epoch` has set for its next iterator.
+        self.next_epoch: int | None = None
+        #: Copies of the dataset that no iterator is using.
+        self.idle: list[Any] = []
+
+    def upstream(self) -> Iterator["Recipe"]:
+        """This recipe and all that it is made from, once each."""
+        seen, pending = {self}, [self]
+        while pending:
+            yield (recipe := pending.pop())
+            pending += (new := [x for x in recipe.inputs if x not in seen])
+            seen.update(new)
+
+    @functools.cached_property
+    def contents(self) -> "Contents":
+        stages = [stage for stage in self.upstream() if stage.is_ours]
+        leaves = list(dict.fromkeys(x for stage in stages for x in stage.leaves))
+        return Contents(
+            [leaf for leaf in leaves if isinstance(leaf, KeyStream)],
+            [leaf for leaf in leaves if isinstance(leaf, Mirror)],
+            [trace for stage in stages for trace in stage.traces],
+        )
+
+    def nodes(self) -> Iterator[Any]:
+        """The ops in the functions of all stages, and in all that those call."""
+        for function in (f for stage in self.upstream() for f in stage.functions):
+            yield from function.function_def.node_def
+            for callee in function.graph._functions.values():
+                yield from callee.cached_definition.node_def
+
+    def reads_variables(self) -> bool:
+        reads = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
+        return any(node.op in reads for node in self.nodes())
+
+
+@dataclasses.dataclass(frozen=True)
+class Contents:
+    """What a whole pipeline holds of ours."""
+
+    streams: list[KeyStream]
+    mirrors: list[Mirror]
+    traces: list[Trace]
+
+    def catch_up(self) -> None:
+        """Refreshes the copies that can be refreshed, and warns of the others."""
+        for mirror in self.mirrors:
+            mirror.refresh(thoroughly=True)
+        for trace in self.traces:
+            for check in trace.staleness_checks:
+                check()
+
+
+def _flat(arguments: dict[str, Any]) -> Iterator[Any]:
+    for value in arguments.values():
+        yield from value if isinstance(value, list | tuple) else [value]
+
+
+def recipe_of(variant: object) -> Recipe | None:
+    source = captures.source_of(variant)
+    return source if isinstance(source, Recipe) else None
+
+
+def trace_of(function: Any) -> Trace | None:
+    return getattr(getattr(function, "graph", None), "_tfdata_trace", None)
+
+
+def shard_of(op_name: str, arguments: dict[str, Any]) -> Shards:
+    if op_name == "shard_dataset":
+        count, index = (
+            tf.get_static_value(arguments[name]) for name in ("num_shards", "index")
+        )
+        if count is not None and index is not None and count > 1:
+            return frozenset({(int(count), int(index))})
+    return frozenset()

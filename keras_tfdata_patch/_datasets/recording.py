@@ -1,0 +1,119 @@
+"""Notes the recipe of each dataset while TensorFlow makes it."""
+
+import functools
+import inspect
+import warnings
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._core.types import Dataset, Nest, Tensor
+from keras_tfdata_patch._datasets import iteration, nesting, recipes, streams
+from keras_tfdata_patch._datasets.recipes import Recipe
+from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._random import keys
+
+# Stages that start new passes over their input whenever they like.
+_RESTARTING = ("repeat", "flat_map", "interleave", "concatenate")
+
+
+def record_stage(original: Function) -> Function:
+    """The Python function of an op that makes a dataset."""
+    signature = functools.cache(lambda: inspect.signature(original))
+
+    @functools.wraps(original)
+    def make(*args: Any, **kwargs: Any) -> Any:
+        arguments = dict(signature().bind(*args, **kwargs).arguments)
+        if not tf.executing_eagerly():
+            return _add_to_graph(original, arguments)
+        recipe = Recipe(original, arguments)
+        if recipe.varies:
+            _share_state(recipe)
+        _warn_of_limits(recipe)
+        return _made_by(recipe)
+
+    return make
+
+
+def _made_by(recipe: Recipe) -> Any:
+    variant = recipe.op(**recipe.arguments)
+    if isinstance(variant, tf.Tensor):
+        recipe.device = variant.device
+        captures.set_source(variant, recipe)
+    return variant
+
+
+def _add_to_graph(op: Function, arguments: dict[str, Any]) -> Any:
+    if trace := captures.current_trace():
+        for each in trace.and_parents():
+            each.shards |= recipes.shard_of(op.__name__, arguments)
+    variant = op(**iteration.current_at_each_call(arguments))
+    if not tf.is_symbolic_tensor(variant):
+        return variant
+    return nesting.follow(op.__name__, arguments, variant)
+
+
+def _share_state(recipe: Recipe) -> None:
+    """Moves a stage's state out of the dataset, so that its instances share it."""
+    given = recipe.arguments
+    if "seed_generator" in given and "input_dataset" in given:
+        given["seed_generator"], _ = tf.raw_ops.AnonymousSeedGenerator(
+            seed=given["seed"],
+            seed2=given["seed2"],
+            reshuffle=given.get("reshuffle_each_iteration", True),
+        )
+    elif "cache" in given:
+        given["cache"], _ = tf.raw_ops.AnonymousMemoryCache()
+
+
+def _warn_of_limits(recipe: Recipe) -> None:
+    if recipe.name == "snapshot_dataset_v2" and recipe.reads_variables():
+        warnings.warn(
+            "This dataset reads variables, and a `snapshot` of it does not follow "
+            "them: later epochs and later runs get the values that were first "
+            "written. If the weights change, take the snapshot before the `map` "
+            "that reads them, or use a new path.",
+            stacklevel=6,
+        )
+    if "parallel_interleave" in recipe.name and any(
+        stage.varies and stage.contents.streams and word in stage.name
+        for captured in map(recipes.recipe_of, recipe.arguments["other_arguments"])
+        for stage in (captured.upstream() if captured else ())
+        for word in _RESTARTING
+    ):
+        warnings.warn(
+            "The function of this parallel `interleave` captures a dataset that "
+            "draws and repeats. Its draws are distinct, but thread timing decides "
+            "which element gets which. To make them repeatable, call the `map` that "
+            "draws inside the function, or after the `interleave`.",
+            stacklevel=6,
+        )
+
+
+def _stacked(*, shape: Nest, variants: list[Tensor]) -> Tensor:
+    return tf.convert_to_tensor(tf.nest.pack_sequence_as(shape, variants))
+
+
+@around
+def record_elements(original: Function, spec: Any, datasets: Nest, /) -> list[Tensor]:
+    """`DatasetSpec._to_tensor_list`, which stacks the datasets of a list."""
+    if not (isinstance(datasets, list | tuple) and tf.executing_eagerly()):
+        return original(spec, datasets)
+    variants = [dataset._variant_tensor for dataset in tf.nest.flatten(datasets)]
+    shape = tf.nest.map_structure(lambda _: 0, datasets)
+    return [_made_by(Recipe(_stacked, {"shape": shape, "variants": variants}))]
+
+
+def keys_for(dataset: Dataset, trace: Trace, captured: list[Tensor]) -> Dataset:
+    """A key for each element of `dataset`, for the function that `trace` records."""
+    if not tf.executing_eagerly():
+        return tf_internals.VariantDataset(nesting.new_keys(dataset), keys.KEY_SPEC)
+    inputs = filter(None, map(recipes.recipe_of, [dataset._variant_tensor, *captured]))
+    shards = trace.shards.union(*(recipe.shards for recipe in inputs))
+    # Readers get instances. This one is for what does not read, such as a SavedModel.
+    variant = streams.keys_from(streams.random_source(keys.execution_key()))
+    captures.set_source(variant, streams.KeyStream(trace, shards))
+    return tf_internals.VariantDataset(variant, keys.KEY_SPEC)

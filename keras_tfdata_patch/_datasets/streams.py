@@ -1,0 +1,162 @@
+"""The streams of keys that give each element of a dataset its own draws.
+
+A stream counts upward from a 64-bit start, which it takes from random sources.
+Each pass over the stream, as under `repeat()`, takes their next numbers. So a
+stream is wholly described by the seeds and the positions of its sources.
+"""
+
+import functools
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._core import captures, scopes
+from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._core.types import Dataset, Tensor, TensorLike
+from keras_tfdata_patch._random import keys
+
+_NAME = "keras_keys"
+INT64_SCALARS = {"output_types": [tf.int64], "output_shapes": [[]]}
+_INT64_PAIRS = {"output_types": [tf.int64], "output_shapes": [[2]]}
+
+
+class KeyStream:
+    """What one stage that draws knows of its keys, whichever iterator reads them."""
+
+    def __init__(self, trace: Trace, shards: frozenset[tuple[int, int]]) -> None:
+        self.draws, self.shards = trace.draws, shards
+        #: The epoch of the next iterator that is not given one.
+        self.next_epoch = 0
+        #: What the last `fit` added to its own numbers, to get epochs.
+        self.fit_offset = 0
+        #: The epoch after the last that a `fit` has begun, and whether that `fit`
+        #: came to its end.
+        self.fitted, self.fit_ended = 0, False
+        #: The last restored state of a generator that it has taken its epoch from.
+        self.restored: object = None
+
+
+def random_source(seed: TensorLike, seed2: int = 1) -> Tensor:
+    """A dataset of 32-bit numbers that differ at each pass. It owns its state."""
+    return tf.raw_ops.RandomDatasetV2(
+        seed=seed,
+        seed2=seed2,  # `Dataset.random` would mix in `tf.random.set_seed`.
+        seed_generator=tf.raw_ops.DummySeedGenerator(name=captures.OUR_OPS),
+        rerandomize_each_iteration=True,
+        **INT64_SCALARS,
+    )
+
+
+def _pairs(*sources: Tensor) -> Tensor:
+    """Two numbers at a time from each source."""
+    source, types = sources[0], [tf.int64] * len(sources)
+    if len(sources) > 1:
+        source = tf.raw_ops.ZipDataset(
+            input_datasets=sources, output_types=types, output_shapes=[[]] * len(types)
+        )
+    return tf.raw_ops.BatchDatasetV2(
+        input_dataset=source,
+        batch_size=2,
+        drop_remainder=True,
+        output_types=types,
+        output_shapes=[[2]] * len(types),
+    )
+
+
+def _as_int64(pair: Tensor) -> Tensor:
+    return tf.bitcast(tf.cast(pair, tf.int32), tf.int64)
+
+
+def counting_from(start: TensorLike) -> Tensor:
+    """Keys that can be read in any order. Unlike random ones, they cannot collide."""
+    start = tf.bitwise.bitwise_and(tf.cast(start, tf.int64), 2**62 - 1)
+    return tf.raw_ops.RangeDataset(
+        start=start, stop=start + 2**61, step=1, **INT64_SCALARS
+    )
+
+
+def _worker_entropy() -> Tensor:
+    """A random number that all streams in one task of a service worker share."""
+    entropy = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=_NAME)
+    lock = tf.raw_ops.MutexLock(mutex=tf.raw_ops.MutexV2(shared_name=f"{_NAME}_lock"))
+
+    def read() -> Tensor:
+        return tf.raw_ops.ReadVariableOp(resource=entropy, dtype=tf.int64)
+
+    def create() -> Tensor:
+        # With two zeros it seeds itself, and it may do so under op determinism.
+        first = tf.raw_ops.TakeDataset(
+            input_dataset=_pairs(random_source(0, 0)), count=1, **_INT64_PAIRS
+        )
+        (pair,) = tf.raw_ops.DatasetToSingleElement(dataset=first, **_INT64_PAIRS)
+        tf.raw_ops.AssignVariableOp(resource=entropy, value=_as_int64(pair))
+        return read()
+
+    with tf.control_dependencies([lock]):
+        value = tf.cond(tf.raw_ops.VarIsInitializedOp(resource=entropy), read, create)
+    with tf.control_dependencies([value]):
+        tf.raw_ops.ConsumeMutexLock(mutex_lock=lock)
+    return tf.reshape(value, ())
+
+
+def _pose_as_file_reader() -> None:
+    # Sharding by file gives up on a branch of a `zip` that reads no file. It
+    # looks for a reader whose input is named like the function's argument, and
+    # then shards the starts, so that each shard gets other keys.
+    no_files = tf.constant([], tf.string, name="args_0_no_files")
+    tf.raw_ops.TFRecordDataset(filenames=no_files, compression_type="", buffer_size=0)
+
+
+@functools.cache
+def _counter(sources: int, is_nested: bool, on_worker: bool) -> Any:
+    """The traced function that turns pairs of numbers into the keys of one pass."""
+
+    def count(*pairs: Tensor) -> Dataset:
+        if not is_nested:  # There it would make the user's stage pass for a reader.
+            _pose_as_file_reader()
+        start = sum(map(_as_int64, pairs), _worker_entropy() if on_worker else 0)
+        return tf_internals.VariantDataset(counting_from(start), keys.KEY_SPEC)
+
+    with scopes.outside_graph():
+        return tf_internals.Wrapper(
+            tf.autograph.experimental.do_not_convert(count),
+            "Dataset.flat_map()",
+            input_structure=(tf.TensorSpec([2], tf.int64),) * sources,
+            # Runs it as it is. Placing and optimising it would cost each new
+            # iterator as much as all else that it does.
+            defun_kwargs={} if on_worker else {"experimental_ints_on_device": True},
+        ).function
+
+
+def keys_from(
+    *sources: Tensor, is_nested: bool = False, on_worker: bool = False
+) -> Tensor:
+    """Endless int64 keys. Iterator checkpoints name these stages, in this order."""
+    counter = _counter(len(sources), is_nested, on_worker)
+    if not tf.executing_eagerly():
+        counter.add_to_graph()
+    counted = tf.raw_ops.FlatMapDataset(
+        input_dataset=_pairs(*sources),
+        other_arguments=[],
+        f=counter,
+        metadata=tf_internals.Metadata(name=_NAME.encode()).SerializeToString(),
+        **INT64_SCALARS,
+    )
+    return tf.raw_ops.AssertCardinalityDataset(
+        input_dataset=counted, cardinality=tf.data.INFINITE_CARDINALITY, **INT64_SCALARS
+    )
+
+
+def take_key_as_argument(function: Any, key: Tensor) -> Any:
+    """A copy of a traced function that takes `key` after its other arguments."""
+    graph = function.graph
+    position = len(tf.nest.flatten(graph.structured_input_signature))
+    graph.inputs.insert(position, key)
+    arguments, _ = graph.structured_input_signature
+    graph.structured_input_signature = ((*arguments, keys.KEY_SPEC), {})
+    keyed = tf_internals.ConcreteFunction.from_func_graph(graph, None, function._attrs)
+    keyed._tfdata_unkeyed = function  # It dismantles the shared graph when it is freed.
+    if not tf.executing_eagerly():
+        keyed.add_to_graph()
+    return keyed

@@ -1,0 +1,62 @@
+"""Keeps the epoch in the state of the generators, on the TensorFlow backend.
+
+There a pipeline advanced its generators without us, so people save their state
+to go on later. The state is a seed and a 64-bit counter. Native draws count in
+its lower half, and the next epoch stands in the upper half.
+"""
+
+import dataclasses
+import itertools
+import warnings
+import weakref
+from collections.abc import Iterator
+
+from keras_tfdata_patch._core.types import Generator
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._random.seeds import Draws, Use
+
+MOST_EPOCHS = 2**30
+_HALF = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Restored:
+    """An epoch that someone else has put into a generator's state."""
+
+    order: int
+    epoch: int
+
+
+_order = itertools.count()
+_stored: weakref.WeakKeyDictionary[Generator, int] = weakref.WeakKeyDictionary()
+_restored: weakref.WeakKeyDictionary[Generator, Restored] = weakref.WeakKeyDictionary()
+
+
+def _states(draws: Draws) -> Iterator[tuple[Use, Generator, int, int]]:
+    for use in () if native.is_foreign else draws:
+        if (generator := use.generator()) is not None:
+            seed, counter = map(int, generator.state.numpy())
+            yield use, generator, seed, counter
+
+
+def last_restored(draws: Draws) -> Restored | None:
+    found = []
+    for use, generator, seed, counter in _states(draws):
+        if seed != use.seed:
+            warnings.warn(
+                f"Generator '{generator.name}' was given another seed after a "
+                "`tf.data` function was traced with it, and the dataset keeps the old "
+                "one. Restore the generator before `Dataset.map`, or give it a seed.",
+                stacklevel=2,
+            )
+        if (epoch := counter >> _HALF) != _stored.get(generator, 0):
+            _stored[generator] = epoch
+            _restored[generator] = Restored(next(_order), epoch)
+        found += [_restored[generator]] if generator in _restored else []
+    return max(found, key=lambda restored: restored.order, default=None)
+
+
+def store_epoch(draws: Draws, epoch: int) -> None:
+    for _, generator, seed, counter in _states(draws):
+        generator.state.assign([seed, epoch << _HALF | counter % 2**_HALF])
+        _stored[generator] = epoch

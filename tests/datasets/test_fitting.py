@@ -1,0 +1,130 @@
+"""`fit` tells a pipeline its epoch, so that a resumed run is the unbroken run."""
+
+import signal
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from drawing import are_distinct, drawer, draws
+from helpers import ROOT, Dataset, run_python
+
+from keras_tfdata_patch import set_epoch
+
+
+def rows(seed=1, calls=None):
+    draw = drawer(seed)
+    return Dataset.range(2).map(lambda _: (draw()[None], tf.ones((1, 1))), calls)
+
+
+def linear_model(rate=0.1):
+    dense = keras.layers.Dense(1, kernel_initializer="ones")
+    model = keras.Sequential([keras.Input((3,)), dense])
+    model.compile(keras.optimizers.SGD(rate), "mse")
+    return model
+
+
+def fit(model, dataset, **kwargs):
+    return model.fit(dataset, verbose=0, shuffle=False, **kwargs).history
+
+
+@pytest.fixture(scope="module")
+def frozen():
+    """A model whose losses depend on the draws alone."""
+    return linear_model(rate=0.0)
+
+
+@pytest.mark.core
+def test_initial_epoch_draws_what_the_unbroken_run_draws(frozen):
+    whole = fit(frozen, rows(), validation_data=rows(2), epochs=4)
+    rest = fit(frozen, rows(), validation_data=rows(2), epochs=4, initial_epoch=2)
+    assert are_distinct(whole["loss"], whole["val_loss"])
+    assert rest == {name: values[2:] for name, values in whole.items()}
+
+
+@pytest.mark.core
+def test_previews_and_validation_leave_training_alone(frozen):
+    dataset = rows(calls=2).prefetch(3)
+    draws(dataset)
+    preview = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: draws(dataset))
+    disturbed = fit(
+        frozen, dataset, validation_data=dataset, callbacks=[preview], epochs=3
+    )
+    assert disturbed["loss"] == fit(frozen, rows(), epochs=3)["loss"]
+    assert are_distinct(disturbed["loss"], disturbed["val_loss"])
+
+
+def test_fit_and_set_epoch_count_alike(frozen):
+    dataset = rows()
+    set_epoch(dataset, 2)
+    loss = frozen.evaluate(dataset, verbose=0)
+    assert loss == pytest.approx(fit(frozen, rows(), epochs=3)["loss"][2])
+
+
+@pytest.mark.parametrize("initial_epoch", [0, 1, 2])
+def test_second_fit_goes_on_after_the_first(frozen, initial_epoch):
+    dataset = rows()
+    first = fit(frozen, dataset, epochs=2)["loss"]
+    second = fit(frozen, dataset, initial_epoch=initial_epoch, epochs=initial_epoch + 2)
+    assert first + second["loss"] == fit(frozen, rows(), epochs=4)["loss"]
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("steps", [2, 4])
+def test_endless_dataset_replays_nothing(frozen, steps):
+    def losses(dataset, **kwargs):
+        return fit(frozen, dataset, steps_per_epoch=steps, **kwargs)["loss"]
+
+    dataset = rows().repeat()
+    first, second = losses(dataset, epochs=2), losses(dataset, epochs=2)
+    resumed = losses(rows().repeat(), initial_epoch=1, epochs=3)
+    assert are_distinct(first, second) and are_distinct(first, resumed)
+
+
+def test_unknown_length_resumes(frozen):
+    def losses(**kwargs):
+        return fit(frozen, rows().filter(lambda *_: True), epochs=3, **kwargs)["loss"]
+
+    whole, rest = losses(), losses(initial_epoch=1)
+    assert are_distinct(whole) and rest == whole[1:]
+
+
+def test_adapting_under_a_long_iterator_is_reported(frozen):
+    norm = keras.layers.Normalization(axis=None)
+    norm.adapt(np.arange(2.0))
+    dataset = rows().map(lambda x, y: (norm(x), y)).repeat()
+    adapt = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: norm.adapt(np.arange(5.0))
+    )
+    with pytest.warns(UserWarning, match="adapted again"):
+        fit(frozen, dataset, steps_per_epoch=2, epochs=2, callbacks=[adapt])
+
+
+def train(folder, *callbacks, calls=None):
+    model, backup = linear_model(), keras.callbacks.BackupAndRestore(str(folder))
+    fit(model, rows(calls=calls).prefetch(2), epochs=4, callbacks=[backup, *callbacks])
+    return b"".join(weight.tobytes() for weight in model.get_weights())
+
+
+KILLED = """
+import os, signal, sys
+import keras, keras_tfdata_patch
+from test_fitting import train
+
+def kill(epoch, logs):
+    if epoch == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+train(sys.argv[1], keras.callbacks.LambdaCallback(on_epoch_begin=kill), calls=8)
+"""
+
+
+@pytest.mark.process
+def test_killed_run_ends_with_the_weights_of_the_unbroken_one(tmp_path):
+    folders = f"{ROOT}/tests:{ROOT}/tests/datasets"
+    result = run_python(KILLED, tmp_path / "killed", check=False, PYTHONPATH=folders)
+    assert result.returncode == -signal.SIGKILL, result.stderr
+    begun = []
+    note = keras.callbacks.LambdaCallback(on_epoch_begin=lambda i, _: begun.append(i))
+    assert train(tmp_path / "killed", note) == train(tmp_path / "unbroken")
+    assert begun == [2, 3]
