@@ -17,6 +17,8 @@ RUN = f"{BACKEND}-{keras.__version__}"
 #: The tests of `--slice`, which takes one in `SLICE_STRIDE` of them.
 SLICE = r"ops/(core|linalg|math|nn|numpy)|layers/(core|merging|reshaping)"
 SLICE_STRIDE = 7
+#: With `--failed`, a run that was cut off goes on from the last save.
+CALLS_PER_SAVE = 100
 
 
 def record():
@@ -70,7 +72,6 @@ def replay(pairs, results):
             if not known.explanation(call, failure, BACKEND):
                 print(known.describe(call, failure)[:600], flush=True)
                 unexplained += 1
-    print(f"{RUN}: {len(pairs)} calls replayed, {unexplained} failures unexplained")
     return unexplained
 
 
@@ -129,10 +130,11 @@ def main():
         return f"No call matches `{args.only}`."
     results = calls.load(f"results-{RUN}", {})
     due = [pair for pair in pairs if not args.failed or results.get(pair[0].key, True)]
-    try:
-        unexplained = replay(due, results)
-    finally:
+    unexplained = 0
+    for start in range(0, len(due), CALLS_PER_SAVE):
+        unexplained += replay(due[start : start + CALLS_PER_SAVE], results)
         calls.store(f"results-{RUN}", results)
+    print(f"{RUN}: {len(due)} calls replayed, {unexplained} failures unexplained")
     if args.only or recording.HAS_TESTS:
         return unexplained
     whole = [(call, results[call.key]) for call, _ in pairs]
