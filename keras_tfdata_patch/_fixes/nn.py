@@ -50,6 +50,16 @@ def _conv_transpose(original: Function, *args: Any, **kwargs: Any) -> Any:
     return tf.transpose(outputs, [0, spatial[-1], *(axis - 1 for axis in spatial)])
 
 
+@fixes("nn", "softmax", changes_results=True)
+def _softmax(original: Function, x: TensorLike, axis: Any = -1) -> Any:
+    """TensorFlow's kernel gives 0 for the numbers beside a NaN."""
+    x = as_tensor(x)
+    if x.dtype.is_floating:
+        missing = tf.reduce_any(tf.math.is_nan(x), axis, keepdims=True)
+        x = tf.where(missing, tf.cast(math.nan, x.dtype), x)
+    return original(x, axis)
+
+
 @fixes("nn", "glu")
 def _glu(original: Function, x: TensorLike, axis: int = -1) -> Any:
     """Keras tests the size with a Python `if`."""

@@ -64,6 +64,16 @@ def _test_for_special_values(original: Function, x: TensorLike) -> Any:
     return original(x)
 
 
+@fixes("numpy", "angle", changes_results=True)
+def _angle(original: Function, x: TensorLike) -> Any:
+    """TensorFlow gives 0 for a real NaN."""
+    x = as_tensor(x)
+    angle = original(x)
+    if not x.dtype.is_floating:
+        return angle
+    return tf.where(tf.math.is_nan(x), tf.cast(x, angle.dtype), angle)
+
+
 @fixes("numpy", "select", changes_results=True)
 def _select(
     original: Function, condlist: Any, choicelist: Any, default: Any = 0

@@ -14,6 +14,7 @@ from keras_tfdata_patch._fixes.common import (
     as_tensor,
     between,
     int32_vector,
+    is_dense,
     promoted,
     shape_of,
 )
@@ -56,6 +57,20 @@ def _split(
         None,
     ]
     return [between(x, *ends, axis) for ends in itertools.pairwise(edges)]
+
+
+@fixes("numpy", "vstack", "hstack")
+def _stack(original: Function, xs: Any) -> Any:
+    """Keras adds no axis, so `vstack` joins vectors end to end."""
+    rank = 2 if original.__name__ == "vstack" else 1
+
+    def widened(x: TensorLike) -> TensorLike:
+        given = as_tensor(x).shape.rank if is_dense(x) else None
+        if given is None or given >= rank:
+            return x
+        return as_tensor(x)[(None,) * (rank - given)]
+
+    return original(list(map(widened, xs)) if isinstance(xs, list | tuple) else xs)
 
 
 @fixes("numpy", "roll")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import math
 import operator
 import pickle
 from pathlib import Path
@@ -81,6 +82,8 @@ class Failure:
     mode: str
     raised: bool
     message: str
+    #: The largest error as a share of the largest value.
+    gap: float = math.inf
 
 
 def outline(structure):

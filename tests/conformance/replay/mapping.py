@@ -1,6 +1,7 @@
 """Makes a call in `Dataset.map`, and says how that compares with the eager call."""
 
 import inspect
+import math
 import re
 
 import keras
@@ -48,10 +49,26 @@ def _in_a_map(call, static):
             if not static:
                 shapes = [_unknown_shape(call, x, channels_first) for x in call.arrays]
                 tensors = map(tf.compat.v1.placeholder_with_default, tensors, shapes)
-            return function(*tensors), 0  # An element cannot be `()`.
+            # `tf.data` would stack a list, and an element cannot be `()`.
+            return keras.tree.lists_to_tuples(function(*tensors)), 0
 
         dataset = tf.data.Dataset.from_tensors(tuple(call.arrays)).map(mapped)
         return dataset.get_single_element()[0]
+
+
+def _gap(actual, expected):
+    """The largest error as a share of the largest value, whatever the dtypes."""
+    sides = [keras.tree.flatten(as_numpy(side)) for side in (actual, expected)]
+    try:
+        pairs = [np.array(pair, "complex128") for pair in zip(*sides, strict=True)]
+    except (TypeError, ValueError):  # Other shapes, or no numbers.
+        return math.inf
+    one, other = np.concatenate([pair.reshape(2, -1) for pair in pairs], axis=1)
+    wrong = ~np.isclose(one, other, rtol=0, atol=0, equal_nan=True)
+    if not np.isfinite([one[wrong], other[wrong]]).all():
+        return math.inf
+    largest = np.abs(other[np.isfinite(other)]).max(initial=1e-30)
+    return float(np.abs(one[wrong] - other[wrong]).max(initial=0) / largest)
 
 
 def _failure(call, expected, static):
@@ -68,7 +85,9 @@ def _failure(call, expected, static):
         actual, expected = keras.tree.map_structure(defined, (actual, expected))
     wide = _testing.dtypes_that_may_stay_wide(list(map(tf.constant, call.arrays)))
     differences = _testing.differences(actual, expected, wide)
-    return Failure(mode, False, "; ".join(differences)) if differences else None
+    if not differences:
+        return None
+    return Failure(mode, False, "; ".join(differences), _gap(actual, expected))
 
 
 def failures(call, expected):

@@ -3,6 +3,8 @@
 Most are the cases of the sweep, with their floats changed in one way.
 """
 
+from functools import partial
+
 import keras
 import ml_dtypes
 import numpy as np
@@ -24,9 +26,14 @@ def _as_uint8(x):
     return np.abs(np.nan_to_num(x, posinf=0, neginf=0) * scale).astype("uint8")
 
 
-def _with_nan(x):
+def _as_int64(x):
+    """As from `Dataset.range`, a vocabulary or a `tf.train.Example`."""
+    return np.array(np.ceil(np.nan_to_num(x, posinf=0, neginf=0) * 2), "int64")
+
+
+def _with_one(value, x):
     x = x.copy()
-    x.flat[x.size // 2] = np.nan
+    x.flat[x.size // 2] = value
     return x
 
 
@@ -50,7 +57,11 @@ def _variants(case):
                 changed(lambda x, to=dtype: x.astype(to), case.samples),
             )
         if case.name.removeprefix("ops.") not in _DECOMPOSITIONS.split():
-            yield "NaN", changed(_with_nan, first) + others
+            for origin, value in ("NaN", np.nan), ("infinity", -np.inf):
+                yield origin, changed(partial(_with_one, value), first) + others
+            yield "int64", changed(_as_int64, case.samples)
+    if is_op and leading.ndim == 2:
+        yield "vector", tuple(np.array(x[0]) if x.ndim == 2 else x for x in case.samples)
     if is_op and leading.dtype == np.int32:
         yield "uint8", (np.array(np.abs(leading), "uint8"), *others)
     if is_op and leading.ndim:
