@@ -7,17 +7,24 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._core import dtypes
+from keras_tfdata_patch._core import dtypes, tensors
 from keras_tfdata_patch._core.types import TensorLike
 from keras_tfdata_patch._patching import Function
 
-as_tensor = tensorflow_op("core", "convert_to_tensor")
+_convert_to_tensor = tensorflow_op("core", "convert_to_tensor")
 #: Python integers for the static dimensions, and tensors for the others.
 shape_of = tensorflow_op("core", "shape")
 
 
-def is_static(*tensors: Any) -> bool:
-    return all(tensor.shape.is_fully_defined() for tensor in tensors)
+def as_tensor(x: TensorLike, dtype: Any = None) -> Any:
+    """Keras's own would hand back a variable, whose dtype is only a name."""
+    if isinstance(x, keras.Variable):
+        x = tf.convert_to_tensor(tensors.to_tensorflow(x.value))
+    return _convert_to_tensor(x, dtype)
+
+
+def is_static(*values: Any) -> bool:
+    return all(x.shape.is_fully_defined() for x in values)
 
 
 def is_dense(x: TensorLike) -> bool:

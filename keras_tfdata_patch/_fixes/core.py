@@ -42,6 +42,18 @@ def _row_of_zeros(x: Tensor) -> Tensor:
     return tf.zeros(shape_of(x)[1:], x.dtype)
 
 
+@fixes("core", "map")
+def _map(original: Function, f: Function, xs: Any) -> Any:
+    """Keras calls `f` on the first row to see its outputs, and there may be none."""
+    xs = tf.nest.map_structure(as_tensor, xs)
+    first = tf.nest.flatten(xs)[0].shape
+    if not (context.is_guest() and first.rank) or first[0]:
+        return original(f, xs)
+    model = outputs_without_running(lambda: f(tf.nest.map_structure(_row_of_zeros, xs)))
+    specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, model)
+    return tf.map_fn(f, xs, fn_output_signature=specs)
+
+
 @fixes("core", "scan")
 def _scan(
     original: Function,

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._core.types import DType, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor, is_dense, promoted
+from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, is_dense, promoted
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function
 
@@ -60,6 +60,7 @@ def _in_full_precision(original: Function, x: TensorLike, *args: Any, **kw: Any)
 _in_floats = _casting(_float, "x")
 fixes("math", "rfft")(_in_floats)
 fixes("nn", "moments", "sparsemax", "tanh_shrink")(_in_floats)
+fixes("numpy", "geomspace")(_casting(_float, "start", "stop"))
 
 # These refuse narrow indices, or let a negative one overflow.
 _with_wide_indices = _casting(_index, "indices", "targets")
@@ -72,6 +73,17 @@ _with_int32_sizes = _casting(_size, "num_classes")
 fixes("nn", "multi_hot", "one_hot")(_with_int32_sizes)
 
 fixes("math", "in_top_k")(_casting(lambda _: tf.float32, "predictions"))
+
+
+@fixes("numpy", "geomspace", changes_results=True)
+def _geomspace(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Keras answers in `floatx`, where its shape inference promises the ends' dtype."""
+    given = arguments_of(original, *args, **kwargs)
+    if given["dtype"] is not None:
+        return original(**given)
+    dtype = promoted(given["start"], given["stop"], 1.0)[0].dtype
+    work = "float32" if dtype in _HALVES else dtype.name
+    return tf.cast(original(**given | {"dtype": work}), dtype)
 
 
 @fixes("numpy", "negative")
@@ -95,6 +107,25 @@ def _clip(original: Function, x: TensorLike, x_min: Any, x_max: Any) -> Any:
     return x
 
 
+@fixes("nn", "hard_tanh")
+def _hard_tanh(original: Function, x: TensorLike) -> Any:
+    """Keras's bounds are floats, which TensorFlow refuses for integers."""
+    x = as_tensor(x)
+    if not x.dtype.is_integer:
+        return original(x)
+    return tf.minimum(tf.maximum(x, max(x.dtype.min, -1)), 1)
+
+
+@fixes("nn", "threshold")
+def _threshold(
+    original: Function, x: TensorLike, threshold: Any, default_value: Any
+) -> Any:
+    """Keras does not promote integers, and TensorFlow then refuses a float."""
+    if not as_tensor(x).dtype.is_integer:
+        return original(x, threshold, default_value)
+    return tf.where(tf.greater(*promoted(x, threshold)), *promoted(x, default_value))
+
+
 @fixes("nn", "psnr")
 def _psnr(original: Function, x1: TensorLike, x2: TensorLike, max_val: Any) -> Any:
     """Keras subtracts the pixels as they are."""
@@ -108,6 +139,7 @@ def _crossentropy(
 ) -> Any:
     """Keras multiplies the targets as they are."""
     output = as_tensor(output)
+    output = tf.cast(output, _float(output.dtype))
     return original(as_tensor(target, output.dtype), output, *args, **kwargs)
 
 

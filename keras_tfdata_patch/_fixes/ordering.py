@@ -19,7 +19,7 @@ from keras_tfdata_patch._fixes.common import (
     promoted,
     shape_of,
 )
-from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._fixes.registry import fixed, fixes
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
@@ -103,6 +103,26 @@ def _unique(original: Function, x: TensorLike, *args: Any, **kwargs: Any) -> Any
     sizes = tf.bitcast(tf.abs(keys), tf.float64 if x.dtype.size == 8 else tf.float32)
     values = tf.cast(tf.where(keys < 0, -sizes, sizes), x.dtype)
     return tf.nest.pack_sequence_as(results, [values, *rest])
+
+
+@fixes("numpy", "percentile", "quantile")
+def _quantile(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Keras gives a neighbour a weight of 0, which is NaN if it is infinite."""
+    given = arguments_of(original, *args, **kwargs)
+    result = original(**given)
+    if given["method"] != "linear" or not _has_floats(given["x"]):
+        return result
+    # TensorFlow merges the three sorts into one.
+    low, high = (original(**given | {"method": end}) for end in ("lower", "higher"))
+    return tf.where(tf.math.is_nan(result) & (low == high), low, result)
+
+
+@fixes("numpy", "median")
+def _median(
+    _: Function, x: TensorLike, axis: Any = None, keepdims: bool = False
+) -> Any:
+    """Keras calls its own `quantile`, not the fixed one."""
+    return fixed(tensorflow_op("numpy", "quantile"))(x, 0.5, axis, keepdims=keepdims)
 
 
 def _search(edges: TensorLike, values: TensorLike, side: str) -> Tensor:

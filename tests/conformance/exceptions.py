@@ -293,6 +293,17 @@ LIMITS = (
         modes="node",
     ),
     Limit(
+        Kind.NOT_IN_KERAS,
+        each(
+            "ops",
+            """fft fft2 ifft2 irfft istft jvp nan_to_num nanargmax nanargmin nanmax
+            nanmean nanmin nanprod stack""",
+        ),
+        "The backend refuses a `keras.Variable`. Pass its `value`.",
+        ("tensorflow",),
+        modes="variables",
+    ),
+    Limit(
         Kind.RAISES,
         each("ops", "adaptive_average_pool adaptive_max_pool")
         + " "

@@ -46,7 +46,8 @@ def works(case, mode):
         function = case.function()
         if mode.startswith("node"):
             function = as_node(function, case.samples, mode.endswith("static"))
-        function(*keras.tree.map_structure(as_native, case.samples))
+        convert = keras.Variable if mode == "variables" else as_native
+        function(*keras.tree.map_structure(convert, case.samples))
         return True
     return False
 
@@ -55,7 +56,7 @@ def main():
     # This one works, which shows that `works` does not fail for a reason of its own.
     assert all(works(OP_CASES[0], mode) for mode in OP_MODES)
     for cases, modes in (
-        (OP_CASES, OP_MODES),
+        (OP_CASES, [*OP_MODES, "variables"]),
         (LAYER_CASES, LAYER_MODES),
         (ANNOTATED_CASES, ANNOTATED_MODES),
     ):

@@ -1,10 +1,11 @@
-"""The sweep's cases again, with only the number of channels known."""
+"""The sweep's cases again: with only the channels known, and with variables."""
 
 from unittest import mock
 
 import keras
 import pytest
 import tensorflow as tf
+from keras.tree import lists_to_tuples
 
 from keras_tfdata_patch import _testing
 
@@ -42,3 +43,26 @@ def test_unknown_sizes(case):
     with mock.patch.object(_testing, "one_element", with_channels_only):
         with pinned_draws(case.draws):
             check(case.function(), case.samples, "call-unknown")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=case.id)
+        for case in OP_CASES
+        if not (case.variant or exceptions.limit_of(case, "call-static"))
+        and not exceptions.is_not_in_keras(case, "variables")
+        and all(x.dtype == "float32" for x in case.samples)
+    ],
+)
+def test_variables_act_as_tensors(case):
+    """On TensorFlow a variable reaches a fix as it is, unlike any tensor."""
+    function, element = case.function(), tf.data.Dataset.from_tensors(case.samples)
+    variables = [keras.Variable(x) for x in case.samples]
+    with pinned_draws(case.draws):
+        both = element.map(
+            unconverted(
+                lambda *xs: lists_to_tuples((function(*variables), function(*xs)))
+            )
+        )
+    assert not _testing.differences(*both.get_single_element())

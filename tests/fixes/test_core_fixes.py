@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from fix_helpers import IMAGES, X, batched
+import tensorflow as tf
+from fix_helpers import IMAGES, X, batched, without_sizes
 from helpers import foreign_only, mapped
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
@@ -57,3 +58,13 @@ def test_scan_of_no_rows():
 
     total, sums = mapped(running_sum, X[:0])
     assert (total.tolist(), sums.shape) == ([1] * 4, (0, 4))
+
+
+@pytest.mark.parametrize("run", [mapped, without_sizes])
+@pytest.mark.parametrize("count", [0, 2])
+def test_map_over_the_boxes_of_an_image_that_may_have_none(run, count):
+    def sizes(boxes):
+        return ops.map(lambda box: box[2:] - box[:2], tf.ensure_shape(boxes, [None, 4]))
+
+    actual = run(sizes, X[:count])
+    assert_array_equal(actual, X[:count, 2:] - X[:count, :2], strict=True)

@@ -3,8 +3,8 @@
 import keras
 import numpy as np
 import pytest
-from fix_helpers import X
-from helpers import mapped
+from fix_helpers import X, op_named
+from helpers import foreign_only, mapped
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -76,3 +76,27 @@ def test_negative_pixels_wrap_around():
 def test_clip_with_one_bound_keeps_the_dtype():
     actual = mapped(lambda x: ops.clip(x, None, 9), PIXELS)
     assert_allclose(actual, np.minimum(PIXELS, 9), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+def test_activations_of_integers(dtype):
+    x = np.array([0, 1, 5], dtype)
+    clipped, kept = mapped(lambda x: (ops.hard_tanh(x), ops.threshold(x, 1.5, -0.5)), x)
+    assert_array_equal(clipped, np.array([0, 1, 1], dtype), strict=True)
+    assert_array_equal(kept, [-0.5, -0.5, 5])
+
+
+@foreign_only
+@pytest.mark.parametrize(
+    ("given", "expected"), [("uint8", "float32"), ("float16", "float16")]
+)
+def test_geomspace_follows_the_dtype_of_its_ends(given, expected):
+    geomspace, ends = op_named("geomspace"), np.array([1, 100], given)
+    actual = mapped(lambda x: geomspace(x[0], x[1], 3), ends)
+    assert actual.dtype == expected
+    assert_allclose(actual, [1, 10, 100], rtol=1e-5)
+
+
+def test_a_fix_takes_a_variable():
+    kernel = keras.Variable(X.T)
+    assert_allclose(mapped(lambda x: ops.matmul(x, kernel), X), X @ X.T, atol=1e-5)

@@ -80,3 +80,9 @@ def test_conv_transpose_with_the_channels_first():
     kernel = np.ones((2, 2, 1, 8), "float32")
     expected = IMAGES.sum(1, keepdims=True).repeat(2, axis=2).repeat(2, axis=3)
     assert_allclose(batched(upsample, IMAGES), expected, rtol=1e-5, strict=True)
+
+
+@foreign_only
+def test_a_nan_spreads_along_the_axis_of_a_softmax():
+    actual = mapped(ops.softmax, np.float32([[0, np.nan], [1, 1]]))
+    assert_array_equal(actual, [[np.nan, np.nan], [0.5, 0.5]])

@@ -72,3 +72,9 @@ def test_products_of_integers_are_exact(name):
 
 def test_inner_of_matrices_of_different_heights():
     assert_allclose(mapped(ops.inner, (X, X[:3])), np.inner(X, X[:3]), atol=1e-6)
+
+
+@foreign_only
+def test_the_angle_of_a_nan_is_a_nan():
+    actual = mapped(ops.angle, np.float32([1, np.nan, -1]))
+    assert_allclose(actual, [0, np.nan, np.pi])

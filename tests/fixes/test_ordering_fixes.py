@@ -65,3 +65,12 @@ def test_searchsorted_promotes_and_answers_in_int32():
     actual = batched(ops.searchsorted, np.array([-1, 0, 1], "int32"), X[:, 0])
     expected = np.searchsorted([-1, 0, 1], X[:, 0]).astype("int32")
     assert_array_equal(actual, expected, strict=True)
+
+
+def test_a_quantile_beside_an_infinity():
+    def middles(x):
+        return ops.median(x, 1), ops.quantile(x, [0.5], 1)[0]
+
+    logarithms = np.float32([[-np.inf, 1, 2], [-np.inf, -np.inf, 0], [1, np.nan, 1]])
+    for actual in without_sizes(middles, logarithms):
+        assert_array_equal(actual, [1, -np.inf, np.nan])

@@ -73,3 +73,10 @@ def test_a_number_of_points_from_the_element(name, count, endpoint):
 def test_linspace_with_its_step():
     points, step = mapped(lambda n: ops.linspace(0, 10, n, retstep=True), 5)
     assert (points.tolist(), step) == ([0, 2.5, 5, 7.5, 10], 2.5)
+
+
+@pytest.mark.parametrize("name", ["vstack", "hstack"])
+@pytest.mark.parametrize("x", [X, X[0], np.array(X[0, 0])], ids=np.ndim)
+def test_stacking_adds_the_axes_that_are_missing(name, x):
+    actual = without_sizes(lambda x: getattr(ops, name)([x, -x]), x)
+    assert_array_equal(actual, getattr(np, name)([x, -x]), strict=True)

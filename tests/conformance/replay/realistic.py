@@ -23,7 +23,7 @@ _DECOMPOSITIONS = """cholesky cholesky_inverse det eig eigh inv logdet lstsq lu_
 
 def _as_uint8(x):
     scale = 255 if 0 <= x.min() <= x.max() <= 1 else 50
-    return np.abs(np.nan_to_num(x, posinf=0, neginf=0) * scale).astype("uint8")
+    return np.array(np.abs(np.nan_to_num(x, posinf=0, neginf=0) * scale), "uint8")
 
 
 def _as_int64(x):
@@ -61,7 +61,10 @@ def _variants(case):
                 yield origin, changed(partial(_with_one, value), first) + others
             yield "int64", changed(_as_int64, case.samples)
     if is_op and leading.ndim == 2:
-        yield "vector", tuple(np.array(x[0]) if x.ndim == 2 else x for x in case.samples)
+        yield (
+            "vector",
+            tuple(np.array(x[0]) if x.ndim == 2 else x for x in case.samples),
+        )
     if is_op and leading.dtype == np.int32:
         yield "uint8", (np.array(np.abs(leading), "uint8"), *others)
     if is_op and leading.ndim:
