@@ -17,6 +17,7 @@ with _install.explaining_failure():
     from keras_tfdata_patch._core.scopes import native_scope, tensorflow_scope
     from keras_tfdata_patch._data_layer import DataLayer
     from keras_tfdata_patch._datasets.epochs import set_epoch
+    from keras_tfdata_patch._explain import explain
     from keras_tfdata_patch._optimizer.jit import jit_compile
     from keras_tfdata_patch._testing import assert_matches_eager
     from keras_tfdata_patch._values.inference import compute_output_spec
@@ -28,6 +29,7 @@ __all__ = [
     "DataLayer",
     "assert_matches_eager",
     "compute_output_spec",
+    "explain",
     "jit_compile",
     "native_scope",
     "refresh_weights",

@@ -14,10 +14,10 @@ from keras_tfdata_patch import (
 PATCHES = (
     *_core.PATCHES,
     *_routing.PATCHES,
+    *_optimizer.PATCHES,  # Before `_datasets`, which must see the user's function.
     *_datasets.PATCHES,
     *_random.PATCHES,
     *_weights.PATCHES,
     *_fixes.PATCHES,
     *_values.PATCHES,
-    *_optimizer.PATCHES,
 )

@@ -84,6 +84,7 @@ ImageLayer = resolve(
 get_global_attribute = resolve(
     "keras.src.backend.common.global_state:get_global_attribute"
 )
+current_path = resolve("keras.src.backend.common.name_scope:current_path")
 get_keras_mask = resolve("keras.src.backend.common.masking:get_keras_mask")
 set_keras_mask = resolve("keras.src.backend.common.masking:set_keras_mask")
 get_stateless_scope = resolve(
@@ -104,6 +105,7 @@ require_attributes(
             "_check_super_called _convert_input_args _flatten_layers _inbound_nodes "
             "_maybe_build"
         ),
+        "keras.random:SeedGenerator": "_initial_seed",
         "keras:Sequential": "_functional",
         "keras:Variable": "_dtype _initializer _maybe_autocast _value",
         "keras.layers:Lambda": "_output_shape",

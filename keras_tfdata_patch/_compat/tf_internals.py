@@ -10,6 +10,7 @@ from tensorflow.python.data.ops.structured_function import (
     StructuredFunctionWrapper as Wrapper,
 )
 from tensorflow.python.data.util import structure
+from tensorflow.python.eager.context import global_seed
 from tensorflow.python.eager.polymorphic_function.concrete_function import (
     ConcreteFunction,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "VariantDataset",
     "Wrapper",
     "debug_mode",
+    "global_seed",
     "in_save_context",
     "structure",
 ]

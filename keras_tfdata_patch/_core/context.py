@@ -48,6 +48,15 @@ class Excursion(enum.Enum):
     RUN_ONCE = enum.auto()
 
 
+class Topic(enum.Enum):
+    """What a note for `explain` is about."""
+
+    DRAWS = "draws"
+    READS = "reads"
+    FROZEN = "frozen"
+    SPEED = "speed"
+
+
 @dataclasses.dataclass(frozen=True)
 class Transformation:
     """What `tf.data` is about to trace functions for."""
@@ -69,6 +78,8 @@ class Trace:
     in_pipeline: bool = False
     #: The transformation can hand it a key with each element.
     gets_keys: bool = False
+    #: The name of a pipeline function, or of the layer that serves as one.
+    name: str = ""
     graph: Graph | None = None
     #: The dataset whose elements it takes, for as long as the trace lasts.
     dataset: Dataset | None = None
@@ -84,6 +95,8 @@ class Trace:
     cleanups: dict[int, Callable[[], None]] = dataclasses.field(default_factory=dict)
     #: Checks that warn if something that the graph has copied is out of date.
     staleness_checks: list[Callable[[], None]] = dataclasses.field(default_factory=list)
+    #: What `explain` says of it, in order and once each.
+    notes: dict[tuple[Topic, str], None] = dataclasses.field(default_factory=dict)
     #: What the optimiser did with it.
     reports: list[object] = dataclasses.field(default_factory=list)
 
@@ -176,6 +189,12 @@ def is_guest() -> bool:
     is the TensorFlow backend at its usual work, which we leave alone.
     """
     return routing() and (native.is_foreign or in_pipeline())
+
+
+def note(topic: Topic, text: str) -> None:
+    """Leaves a note for `explain` on the traced function and on its callers."""
+    for trace in innermost.and_parents() if (innermost := thread.context.trace) else ():
+        trace.notes[topic, text] = None
 
 
 def note_keras_call() -> None:

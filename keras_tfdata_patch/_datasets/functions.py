@@ -1,17 +1,35 @@
 """Traces the functions of `tf.data` transformations as pipeline functions."""
 
+import inspect
 import itertools
+import pickle
 import warnings
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._compat.tf_internals import Wrapper
 from keras_tfdata_patch._core import context, tensors, tracing
-from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._core.context import Topic, Trace
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import keys, pairing
+
+_NUMPY_DREW = (
+    "`np.random` drew while the function was traced, so every element gets those "
+    "numbers. Use `keras.random`"
+)
+
+
+def _numpy_state() -> bytes:
+    return pickle.dumps(np.random.get_state(legacy=False))
+
+
+def _name_of(func: Function) -> str:
+    func = inspect.unwrap(func)
+    name = getattr(func, "__name__", None) or getattr(func, "name", type(func).__name__)
+    return name.strip("<>")
 
 
 @around
@@ -35,11 +53,13 @@ def trace_pipeline_function(
                 per_element=True,
                 in_pipeline=in_pipeline,
                 gets_keys=on_draw is not None,
+                name=_name_of(func),
                 dataset=kwargs.get("dataset"),
             )
         )
         return traces[-1]
 
+    numpy_state = _numpy_state()
     with context.changed(new_trace=new_trace):
         original(wrapper, func, transformation_name, *args, **kwargs)
     for trace in traces:
@@ -50,6 +70,8 @@ def trace_pipeline_function(
     # A function that creates a `tf.Variable` is traced more than once.
     (trace,) = (trace for trace in traces if trace.graph is wrapper.function.graph)
     wrapper.function.graph._tfdata_trace = trace
+    if numpy_state != _numpy_state():
+        trace.notes[Topic.FROZEN, _NUMPY_DREW] = None
     pairing.warn_if_unpaired([(trace.draws, None, False)])
     if trace.key is not None and on_draw is not None:
         on_draw(wrapper)

@@ -74,12 +74,15 @@ class Recipe:
             [trace for stage in stages for trace in stage.traces],
         )
 
-    def nodes(self) -> Iterator[Any]:
-        """The ops in the functions of all stages, and in all that those call."""
-        for function in (f for stage in self.upstream() for f in stage.functions):
+    def own_nodes(self) -> Iterator[Any]:
+        """The ops in the functions of this stage, and in all that those call."""
+        for function in self.functions:
             yield from function.function_def.node_def
             for callee in function.graph._functions.values():
                 yield from callee.cached_definition.node_def
+
+    def nodes(self) -> Iterator[Any]:
+        return (node for stage in self.upstream() for node in stage.own_nodes())
 
     def reads_variables(self) -> bool:
         reads = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")

@@ -119,6 +119,7 @@ def _replay(wrapper: Wrapper) -> Function:
         if current := captures.current_trace():
             current.staleness_checks += trace.staleness_checks
             current.draws += trace.draws
+            current.notes |= trace.notes
         return tf_internals.structure.from_compatible_tensor_list(
             wrapper.output_structure, tf.nest.flatten(outputs)
         )

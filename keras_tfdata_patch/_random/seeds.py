@@ -12,9 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._compat import keras_internals, tf_internals
 from keras_tfdata_patch._core import context, generators, scopes, tensors
-from keras_tfdata_patch._core.context import Excursion
+from keras_tfdata_patch._core.context import Excursion, Topic
 from keras_tfdata_patch._core.types import Generator
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
@@ -72,11 +72,33 @@ def _note_use(generator: Generator, seed: int, history: _History) -> None:
             trace.draws.append(use)
 
 
+def _drawer() -> str:
+    return keras_internals.current_path() or "`keras.random`"
+
+
+def _describe(generator: Generator) -> str:
+    if generator._initial_seed is not None:
+        return f"repeatably, from seed {generator._initial_seed}"
+    if tf_internals.global_seed() is not None:
+        return "repeatably, if `set_random_seed` was called before it was made"
+    return "not repeatably: give it a seed, or call `keras.utils.set_random_seed`"
+
+
+def note_fixed_seed(seed: object) -> None:
+    """For an op that is given an integer, or another constant, as its seed."""
+    context.note(
+        Topic.FROZEN,
+        f"{_drawer()} has the fixed seed {seed}, so every element gets the same "
+        "numbers. Pass a `SeedGenerator`, or no seed",
+    )
+
+
 def _keyed_seed(generator: Generator) -> Any:
     seed = generators.base_seed(generator)
     history = _histories.setdefault(generator, _History())
     site, history.sites = history.sites, history.sites + 1
     _note_use(generator, seed, history)
+    context.note(Topic.DRAWS, f"{_drawer()}, {_describe(generator)}")
     # As int32, because Keras would reduce each half of an int64 seed to 31 bits.
     return tf.bitcast(keys.execution_key() + generators.mix(seed, site), tf.int32)
 
@@ -111,6 +133,12 @@ def draw_seed(original: Function, seed: Any) -> Any:
             "A tensor given as `seed` must hold two integers, such as "
             "`keras.ops.stack([element_id, epoch])`. Received a tensor of shape "
             f"{seed.shape} and dtype {seed.dtype.name}."
+        )
+    if (constant := tf.get_static_value(seed)) is not None:
+        note_fixed_seed(constant)
+    else:
+        context.note(
+            Topic.DRAWS, f"{_drawer()}, from a seed that the function computes"
         )
     # Every bit of an int64 counts, and small values mean the same in any dtype.
     wide = tf.cast(seed, tf.int64)

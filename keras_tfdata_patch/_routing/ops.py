@@ -20,6 +20,7 @@ from keras_tfdata_patch._core.types import Nest
 from keras_tfdata_patch._fixes import registry
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around, resolve
+from keras_tfdata_patch._random import seeds
 from keras_tfdata_patch._routing import counterparts, narrowing
 
 # Shape inference is always native, and devices have a patch of their own.
@@ -68,6 +69,8 @@ def _dispatcher(own: Function, twin: Function) -> Function:
             return own(*args, **kwargs)
         if name in _EITHER_SIDE and native.is_foreign:
             return _EITHER_SIDE[name](*args, **kwargs)
+        if _is_native_seed(kwargs.get("seed")):
+            seeds.note_fixed_seed(kwargs["seed"])
         if own is twin or _needs_tensorflow(twin, args, kwargs):
             return _run_on_tensorflow(twin, args, kwargs)
         return _run_on_constants(own, twin, args, kwargs)

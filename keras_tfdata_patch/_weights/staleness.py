@@ -5,18 +5,23 @@ import warnings
 import weakref
 from collections.abc import Callable
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core import context, tensors
+from keras_tfdata_patch._core.context import Topic
 from keras_tfdata_patch._core.types import Layer
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._native.base import NativeTensor
 from keras_tfdata_patch._weights import mirrors
 
 
-def _warn_once_changed(has_changed: Callable[[], bool], message: str) -> None:
+def _warn_once_changed(
+    has_changed: Callable[[], bool], copied: str, message: str
+) -> None:
     warned = False
+    context.note(Topic.FROZEN, f"{copied}. A later change gives a warning")
 
     def check() -> None:
         nonlocal warned
@@ -39,6 +44,8 @@ def watch_adapted_state(layer: Layer) -> None:
         if isinstance(value, tf.lookup.StaticHashTable)
         or (isinstance(value, list | np.ndarray) and not name.startswith("_"))
     }
+    if not copied or isinstance(layer, keras.layers.Normalization):
+        return  # That one is followed.
     reference = weakref.ref(layer)
 
     def has_changed() -> bool:
@@ -49,6 +56,7 @@ def watch_adapted_state(layer: Layer) -> None:
 
     _warn_once_changed(
         has_changed,
+        f"the vocabulary or the bins of {layer.name}",
         f"Layer '{layer.name}' was adapted or given a new vocabulary after a "
         "`tf.data` function was traced with it. The dataset still uses the old "
         "state. Call `Dataset.map` again after `adapt()` or `set_vocabulary()`.",
@@ -77,8 +85,11 @@ def watch_folded_weights(layer: Layer) -> None:
             if (now := getattr(weight(), "_value", None)) is not None
         )
 
+    if not seen:
+        return
     _warn_once_changed(
         has_changed,
+        f"the output of {layer.name}, which was called on constants only",
         f"The weights of layer '{layer.name}' have changed, but a `tf.data` "
         "function called it on constants only, so the dataset keeps its old "
         "output. To follow the weights, make that call inside "

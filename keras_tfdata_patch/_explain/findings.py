@@ -1,0 +1,97 @@
+"""What one stage draws, reads, has frozen and has optimised."""
+
+import re
+from collections.abc import Iterator
+
+from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._core.context import Topic
+from keras_tfdata_patch._datasets.recipes import Recipe
+from keras_tfdata_patch._explain.stages import kind_of
+from keras_tfdata_patch._weights.mirrors import AttributeMirror, Mirror
+
+Finding = tuple[Topic, str]
+
+_STORES = ("cache", "snapshot")
+_TENSORFLOWS_DRAWS = re.compile(r"Random(?!Dataset)|Multinomial|.*TruncatedNormal")
+_MOST_NAMES = 6
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+
+
+def _tensorflows_draws(stage: Recipe) -> list[str]:
+    ops = {node.op for node in stage.own_nodes() if "Stateless" not in node.op}
+    return sorted(filter(_TENSORFLOWS_DRAWS.match, ops))
+
+
+def _draws(stage: Recipe) -> bool:
+    return any(trace.draws for trace in stage.traces) or bool(_tensorflows_draws(stage))
+
+
+def _weights(stage: Recipe) -> dict[str, list[str]]:
+    """The names of what it reads, by when it sees a change."""
+    mirrors = [leaf for leaf in stage.leaves if isinstance(leaf, Mirror)]
+    adapted = [x.name for x in mirrors if isinstance(x, AttributeMirror)]
+    variables = [x.name for x in mirrors if not isinstance(x, AttributeMirror)]
+    captured = {id(x) for x in stage.tensors if captures.source_of(x) is None}
+    variables += [
+        variable.name.removesuffix(":0")
+        for function in stage.functions
+        for variable in function.graph.variables
+        if id(variable.handle) in captured
+    ]
+    groups = {
+        "follows assignments and training": variables,
+        "each new iterator follows `adapt`": adapted,
+    }
+    return {when: list(dict.fromkeys(names)) for when, names in groups.items() if names}
+
+
+def _stored(store: Recipe, numbers: dict[Recipe, int]) -> Iterator[Finding]:
+    before = sorted(filter(numbers.get, store.upstream()), key=numbers.__getitem__)
+    for stage in before:
+        number = numbers[stage]
+        if _draws(stage):
+            what = f"the draws of stage {number}: every epoch gets those of the first"
+            yield Topic.FROZEN, what
+        if _weights(stage):
+            yield Topic.FROZEN, f"the weights that stage {number} reads"
+        if kind_of(stage) == "shuffle":
+            yield Topic.FROZEN, f"the order of stage {number}"
+
+
+def _store_after(stage: Recipe, numbers: dict[Recipe, int]) -> Recipe | None:
+    stores = (each for each in numbers if kind_of(each) in _STORES)
+    return next((store for store in stores if stage in store.upstream()), None)
+
+
+def of(stage: Recipe, numbers: dict[Recipe, int]) -> Iterator[Finding]:
+    for trace in stage.traces:
+        yield from (note for note in trace.notes if note[0] is Topic.DRAWS)
+        if trace.draws and not trace.gets_keys:
+            yield Topic.DRAWS, "not repeatably after all, since this stage has no keys"
+    if (ops := _tensorflows_draws(stage)) and all(x.gets_keys for x in stage.traces):
+        yield (
+            Topic.DRAWS,
+            f"`tf.random` ({_listed(ops)}), which follows neither the epoch nor the "
+            "element's position",
+        )
+    for when, names in _weights(stage).items():
+        if store := _store_after(stage, numbers):
+            when = f"not followed, because stage {numbers[store]} stores the results"
+        yield Topic.READS, f"{_listed(names)}; {when}"
+    for trace in stage.traces:
+        yield from (note for note in trace.notes if note[0] is Topic.FROZEN)
+        yield from ((Topic.SPEED, str(report)) for report in trace.reports)
+        if not (trace.reports or trace.calls_keras):
+            yield Topic.SPEED, "not optimised, because it calls no Keras"
+    if kind_of(stage) in _STORES:
+        yield from _stored(stage, numbers)
+    if kind_of(stage) == "data_service":
+        yield (
+            Topic.FROZEN,
+            "the weights that the workers were sent. Their draws are not repeatable. "
+            "For the stages that they run, explain the dataset before `distribute`",
+        )

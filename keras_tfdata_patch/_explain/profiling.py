@@ -1,0 +1,123 @@
+"""Times the stages of a pipeline, in a copy that runs one stage at a time.
+
+A first run counts how many elements each stage makes. Then the pipeline is cut
+off after each stage in turn, and timed for that many. A stage's own time is what
+it adds to that of its inputs.
+"""
+
+import inspect
+import time
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._compat.dataset_internals import op_targets
+from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._core.types import Dataset, Tensor
+from keras_tfdata_patch._datasets import streams
+from keras_tfdata_patch._datasets.recipes import Recipe
+from keras_tfdata_patch._explain.stages import is_users, kind_of, users_inputs
+from keras_tfdata_patch._patching import resolve
+
+# They hold state that the dataset shares, or run ahead, and pass each element on.
+_LEFT_OUT = ("cache", "snapshot", "shuffle", "prefetch", "options")
+_SEQUENTIAL = {
+    name: getattr(resolve(module), sequential)
+    for name, (module, sequential) in zip(
+        ("map", "batch", "interleave"),
+        op_targets(["map_dataset", "batch_dataset_v2", "interleave_dataset"]),
+        strict=True,
+    )
+}
+
+
+def _copy(order: list[Recipe], finish: Callable[[Recipe, Tensor], Tensor]) -> Any:
+    """A copy of each stage, with keys that belong to no epoch."""
+    copies: dict[Recipe, Tensor] = {}
+
+    def replace(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(replace, value))
+        source = captures.source_of(value)
+        if isinstance(source, streams.KeyStream):
+            return streams.counting_from(0)
+        return copies.get(source, getattr(source, "packed", value))
+
+    for stage in order:
+        given = {name: replace(value) for name, value in stage.arguments.items()}
+        if kind_of(stage) in _LEFT_OUT:
+            copies[stage] = given["input_dataset"]
+            continue
+        # Not our patch of the op, which would give the copy a recipe and an epoch.
+        op = inspect.unwrap(_SEQUENTIAL.get(kind_of(stage), stage.op))
+        names = inspect.signature(op).parameters
+        variant = op(**{name: given[name] for name in given if name in names})
+        copies[stage] = finish(stage, variant) if _is_timed(stage) else variant
+    return copies
+
+
+def _is_timed(stage: Recipe) -> bool:
+    return is_users(stage) and kind_of(stage) not in _LEFT_OUT
+
+
+def _as_dataset(stage: Recipe, variant: Tensor) -> Dataset:
+    """`variant`, with the flat tensors of an element as its structure."""
+    given = stage.arguments
+    while not {"output_types", "components"} & given.keys() and stage.inputs:
+        given = (stage := stage.inputs[0]).arguments
+    components = [tf.as_dtype(x.dtype) for x in given.get("components", ())]
+    types = given.get("output_types") or components or [tf.string]  # A file reader.
+    specs = tuple(tf.TensorSpec(None, dtype) for dtype in types)
+    return tf_internals.VariantDataset(variant, specs)
+
+
+def _as_written(dataset: Dataset) -> Dataset:
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    return dataset.with_options(options)
+
+
+def _count(order: list[Recipe], elements: int) -> tuple[int, dict[Recipe, int]]:
+    """How many elements the pipeline made, and how many each stage made for them."""
+    counters: dict[Recipe, tf.Variable] = {}
+
+    def counted(stage: Recipe, variant: Tensor) -> Tensor:
+        counter = counters[stage] = tf.Variable(0, dtype=tf.int64)
+        dataset = _as_dataset(stage, variant)
+        return dataset.filter(lambda *_: counter.assign_add(1) > 0)._variant_tensor
+
+    whole = _as_dataset(order[-1], _copy(order, counted)[order[-1]])
+    made = sum(1 for _ in _as_written(whole.take(elements)))
+    return made, {stage: int(counter) for stage, counter in counters.items()}
+
+
+def _seconds_for(dataset: Dataset, count: int) -> float:
+    """The first element pays for starting up, and the rest stay out of Python."""
+    marks = dataset.repeat().enumerate().filter(lambda i, _: i % count == 0)
+    iterator = iter(_as_written(marks))
+    next(iterator)
+    start = time.perf_counter()
+    next(iterator, None)  # A Python generator may not start again.
+    return time.perf_counter() - start
+
+
+def measure(order: list[Recipe], elements: int) -> tuple[int, dict[Recipe, float]]:
+    """The number of elements timed, and each stage's seconds for one of them."""
+    order[-1].contents.catch_up()
+    with tf.device("CPU:0"):
+        made, counts = _count(order, elements)
+        if not made:
+            raise ValueError("Cannot profile this dataset, because it is empty.")
+        copies = _copy(order, lambda _, variant: variant)
+        totals: dict[Recipe, float] = {}
+        own = {}
+        for stage in filter(is_users, order):
+            totals[stage] = inputs = sum(totals[x] for x in set(users_inputs(stage)))
+            if count := counts.get(stage):
+                seconds = _seconds_for(_as_dataset(stage, copies[stage]), count)
+                totals[stage] = max(inputs, seconds)
+                own[stage] = (totals[stage] - inputs) / made
+    return made, own

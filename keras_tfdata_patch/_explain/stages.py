@@ -1,0 +1,63 @@
+"""Finds the stages that a user wrote among the recipes, and names them."""
+
+import re
+
+from keras_tfdata_patch._datasets.recipes import Recipe
+from keras_tfdata_patch._datasets.streams import KeyStream
+
+_METHODS = {
+    "tensor": "from_tensors",
+    "tensor_slice": "from_tensor_slices",
+    "parallel_map": "map",
+    "parallel_batch": "batch",
+    "parallel_interleave": "interleave",
+    "tf_record": "TFRecordDataset",
+    "text_line": "TextLineDataset",
+}
+
+
+def in_order(last: Recipe) -> list[Recipe]:
+    """All recipes of a pipeline, each after its inputs, and branch by branch."""
+    order: dict[Recipe, None] = {}
+    pending = [last]
+    while pending:
+        missing = [x for x in pending[-1].inputs if x not in order]
+        if missing:
+            pending.append(missing[0])
+        else:
+            order[pending.pop()] = None
+    return list(order)
+
+
+def kind_of(stage: Recipe) -> str:
+    """The name of the `Dataset` method, as a rule."""
+    name = re.sub(r"_dataset(_v\d)?$", "", stage.name)
+    return _METHODS.get(name, name)
+
+
+def is_users(stage: Recipe) -> bool:
+    """False for what only brings keys, drops them again, or holds options."""
+    return not (
+        stage.name.startswith("_")
+        or kind_of(stage) == "options"
+        or any(isinstance(leaf, KeyStream) for leaf in stage.leaves)
+        or any(trace.name == "_first" for trace in stage.traces)
+    )
+
+
+def users_inputs(stage: Recipe) -> list[Recipe]:
+    return [
+        found
+        for each in stage.inputs
+        for found in ([each] if is_users(each) else users_inputs(each))
+    ]
+
+
+def title(stage: Recipe, numbers: dict[Recipe, int]) -> str:
+    """Such as `map(augment)`, or `zip of stages 2, 4` where it is no plain chain."""
+    names = ", ".join(trace.name for trace in stage.traces)
+    text = f"{kind_of(stage)}({names})" if names else kind_of(stage)
+    inputs = [numbers[each] for each in users_inputs(stage)]
+    if inputs in ([], [numbers[stage] - 1]):
+        return text
+    return f"{text} of stage{'s' * (len(inputs) > 1)} {', '.join(map(str, inputs))}"
