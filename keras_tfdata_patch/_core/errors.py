@@ -20,7 +20,10 @@ _NUMBER = (
     r"|(?:must be real number|integers or slices), not SymbolicTensor"
     r"|len is not well defined"
 )
-_NONE = r"NoneType|None values not supported|Failed to convert elements of .*None"
+_NONE = (
+    r"NoneType|None values not supported|Failed to convert elements of .*None"
+    r"|must have a known shape|must be fully-defined"
+)
 _NO_RANK = r"(?i)unknown (?:rank|TensorShape)|<unknown>|no shape|\brank\b|\bndim\b"
 
 _UNKNOWN_RANK = (
@@ -30,18 +33,18 @@ _UNKNOWN_RANK = (
     "`x = tf.ensure_shape(x, shape)`, with `None` for each size that varies."
 )
 _STATIC_SIZES = (
-    "Give the tensor static sizes with `tf.ensure_shape`, by resizing it, or with "
-    "`batch(size, drop_remainder=True)`."
+    "Give the tensor static sizes with `tf.ensure_shape`, a resize, a decoder's "
+    "`channels=3` or `batch(size, drop_remainder=True)`."
 )
 _FOR_KERAS = (
     (
         _NONE,
-        "Keras's own code ({place}) met a `None`. It may need a size that is "
-        f"unknown here. {_STATIC_SIZES}",
+        "Keras's own code{place} may need a size that is unknown here. "
+        f"{_STATIC_SIZES}",
     ),
     (
         rf"{_IF}|{_LOOP}|{_NUMBER}|{_GRAPH_TENSOR}",
-        "Keras's own code ({place}) needs a Python value, and got a graph tensor. "
+        "Keras's own code{place} needs a Python value, and got a graph tensor. "
         f"That is either an unknown size or one of your arguments. {_STATIC_SIZES} "
         "Pass an argument as a Python value, and choose between several with "
         "`keras.ops.switch`.",
@@ -152,9 +155,14 @@ def _advice_for(error: BaseException) -> str | None:
         if pattern == _NONE and all(shape.is_fully_defined() for shape in shapes):
             continue
         if match := re.search(pattern, cause):
-            place = author and f"`{author.f_code.co_qualname}` in `{module}`"
-            return advice.format(*match.groups(), place=place)
+            return advice.format(*match.groups(), place=_place_of(author))
     return None
+
+
+def _place_of(frame: FrameType | None) -> str:
+    if frame is None or _module_of(frame).endswith(".traceback_utils"):
+        return ""  # Keras has filtered its other frames out.
+    return f" (`{frame.f_code.co_qualname}` in `{_module_of(frame)}`)"
 
 
 def _module_of(frame: FrameType) -> str:

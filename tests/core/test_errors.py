@@ -198,3 +198,9 @@ def test_a_graph_tensor_in_the_native_scope():
             return ops.tanh(x)
 
     assert "out of `native_scope()`" in advice_on(ROWS, fn)
+
+
+@pytest.mark.parametrize("make", [layers.Normalization, lambda: layers.Dense(2)])
+def test_a_layer_that_is_built_for_unknown_channels(make):
+    images = PNG.map(lambda png: tf.cast(tf.io.decode_png(png), "float32"))
+    assert "Keras's own code may need a size" in advice_on(images, make())

@@ -316,9 +316,13 @@ def test_a_ragged_batch_goes_through_a_sequential(channels, data_format, pinned)
 
 
 @pytest.mark.core
-def test_mixing_a_ragged_batch_is_refused():
-    with pytest.raises(ValueError, match=r"ragged\. Put `Resizing`"):
-        decoded(*PHOTOS).ragged_batch(3).map(layers.MixUp())
+def test_a_ragged_batch_is_mixed_only_if_its_images_have_one_size(pinned):
+    layer, images = layers.MixUp(), [PHOTOS[1], 255 - PHOTOS[1]]
+    mixed = decoded(*images, *PHOTOS).ragged_batch(2).map(layer)
+    batches = iter(mixed)
+    assert_same(next(batches).to_tensor(), eagerly(layer, np.float32(images)))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"size\. Put `Resizing`"):
+        next(batches)
 
 
 @pytest.mark.slow

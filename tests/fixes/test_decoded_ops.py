@@ -116,6 +116,31 @@ def test_margins_and_sizes_that_are_tensors(name, dtype):
 
 
 @pytest.mark.core
+@pytest.mark.parametrize("padding", ["valid", "same"])
+def test_patches_of_a_size_that_is_a_tensor(padding):
+    def quarters(x):
+        height, width, _ = ops.shape(x)
+        return ops.image.extract_patches(x, (height // 2, width // 2), padding=padding)
+
+    actual = decoded(PHOTOS[0]).map(quarters).get_single_element()
+    assert_array_equal(actual, eagerly(quarters, np.float32(PHOTOS[0])))
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize("dtype", ["int32", "float16", "float32"])
+def test_pixels_are_not_cast_to_the_dtype_of_their_coordinates(dtype, order):
+    def sample(x):
+        return ops.image.map_coordinates(x, np.array([[1, 0], [0, 1]], dtype), order)
+
+    pixels = np.float32([[0, 0.2501], [2501, 0]])
+    assert_array_equal(mapped(sample, pixels), pixels[[1, 0], [0, 1]], strict=True)
+    if order == 0:
+        ids = np.int32([[0, 2**24 + 1], [3, 0]])
+        assert_array_equal(mapped(sample, ids), ids[[1, 0], [0, 1]], strict=True)
+
+
+@pytest.mark.core
 def test_a_crop_at_a_varying_offset_has_a_static_size():
     def crop(image, at):
         return ops.image.crop_images(image, at, at, target_height=4, target_width=5)

@@ -22,6 +22,14 @@ def dense(value: TensorLike) -> TensorLike:
     return value.to_tensor() if is_ragged(value) else value
 
 
+def unpadded(batch: TensorLike, message: str) -> Tensor:
+    """`batch` as a dense tensor, or an error if that would need padding."""
+    padded = batch.to_tensor()
+    fits = tf.debugging.assert_equal(tf.size(batch), tf.size(padded), message)
+    with tf.control_dependencies([fits]):
+        return tf.identity(padded)
+
+
 def map_images(
     fn: Callable[[dict[str, Nest]], dict[str, Nest]], batch: dict[str, Nest]
 ) -> dict[str, Nest]:

@@ -42,7 +42,8 @@ def _interpolate(
     fill_value: Any,
 ) -> Any:
     """Samples each of a batch of inputs along the axes that follow the batch axis."""
-    dtype = coordinates[0].dtype if coordinates[0].dtype.is_floating else tf.float32
+    dtypes = (inputs.dtype, coordinates[0].dtype)
+    dtype = tf.float64 if tf.float64 in dtypes else tf.float32
     neighbours = []
     for coordinate in (tf.cast(coordinate, dtype) for coordinate in coordinates):
         if order == 0:
@@ -57,10 +58,14 @@ def _interpolate(
     for corner in itertools.product(*neighbours):
         wanted = [tf.cast(index, tf.int32) for index, _ in corner]
         inside = tf.stack(list(map(_INTO_RANGE[fill_mode], wanted, sizes)), axis=-1)
-        values = tf.cast(tf.gather_nd(inputs, inside, batch_dims=1), dtype)
+        values = tf.gather_nd(inputs, inside, batch_dims=1)
+        values = values if order == 0 else tf.cast(values, dtype)
         if fill_mode == "constant":
             valid = tf.reduce_all(inside == tf.stack(wanted, axis=-1), axis=-1)
-            values = tf.where(valid[per_channel], values, tf.cast(fill_value, dtype))
+            fill = tf.cast(fill_value, values.dtype)
+            values = tf.where(valid[per_channel], values, fill)
+        if order == 0:
+            return values
         weight: Any = math.prod(share for _, share in corner)
         total += values * weight[per_channel]
     return tf.cast(tf.round(total) if inputs.dtype.is_integer else total, inputs.dtype)
@@ -75,13 +80,16 @@ def _map_coordinates(
     fill_mode: str = "constant",
     fill_value: Any = 0.0,
 ) -> Any:
-    """Keras takes the bounds from the static shape."""
+    """Keras needs static bounds, and casts the pixels to the coordinates' dtype."""
     inputs, coordinates = as_tensor(inputs), as_tensor(coordinates)
     rank = inputs.shape.rank
     if coordinates.shape[:1].as_list() == [None]:
         coordinates = tf.ensure_shape(coordinates, [rank, *coordinates.shape[1:]])
     valid = order in (0, 1) and fill_mode in _INTO_RANGE and coordinates.shape.rank > 1
-    if is_static(inputs) or not valid or coordinates.shape[0] != rank:
+    bits = {tf.float32: 32, tf.float64: 64}.get(coordinates.dtype, 0)
+    holds_pixels = inputs.dtype == coordinates.dtype or inputs.dtype.size * 8 < bits
+    works = is_static(inputs) and coordinates.dtype.is_floating and holds_pixels
+    if works or not valid or coordinates.shape[0] != rank:
         return original(inputs, coordinates, order, fill_mode, fill_value)
     per_axis = tf.unstack(coordinates[:, None])
     return _interpolate(inputs[None], per_axis, order, fill_mode, fill_value)[0]

@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.layer_internals import IMAGE_OPS, has_image_op
@@ -106,18 +105,19 @@ def _pad(original: Function, given: dict[str, Any]) -> Any:
 def _patches(original: Function, given: dict[str, Any]) -> Any:
     """Gathers the patches, where Keras convolves with an identity matrix."""
     x, size = next(iter(given.values())), given["size"]
-    rank = len(size) if np.ndim(size) else 3 if "volumes" in given else 2
-    steps = (size, given["strides"] or size, given["dilation_rate"])
+    size = _per_axis(size, 3 if "volumes" in given else 2)
+    rank, strides = len(size), size if given["strides"] is None else given["strides"]
+    steps = [_per_axis(step, rank) for step in (size, strides, given["dilation_rate"])]
     valid = given["padding"] in ("valid", "same") and x.shape.rank - rank in (1, 2)
-    if not valid or any(np.shape(step) not in ((), (rank,)) for step in steps):
+    if not valid or any(len(step) != rank for step in steps):
         return original(**given)
     first = layout.is_channels_first(given["data_format"])
     batch_rank = x.shape.rank - rank - 1
     batch_axes = list(range(batch_rank))
     if first:
         x = tf.experimental.numpy.moveaxis(x, batch_rank, -1)
-    for i, step in enumerate(np.stack([np.broadcast_to(s, rank) for s in steps], 1)):
-        x = _windows(x, batch_rank + 2 * i, given["padding"], *step.tolist())
+    for i, step in enumerate(zip(*steps, strict=True)):
+        x = _windows(x, batch_rank + 2 * i, given["padding"], *step)
     grid_axes = list(range(batch_rank, x.shape.rank - 1, 2))
     patch_axes = [*(axis + 1 for axis in grid_axes), x.shape.rank - 1]
     shape = shape_of(x)
@@ -129,15 +129,23 @@ def _patches(original: Function, given: dict[str, Any]) -> Any:
     )
 
 
+def _per_axis(steps: Any, rank: int) -> list[Any]:
+    """One step for all axes or one for each, as a list."""
+    if tf.is_tensor(steps) and steps.shape.rank:
+        steps = tf.unstack(steps)
+    each = steps if isinstance(steps, list | tuple) else [steps] * rank
+    return list(map(_as_size, each))
+
+
 def _windows(
-    x: Tensor, axis: int, padding: str, length: int, stride: int, rate: int
+    x: Tensor, axis: int, padding: str, length: Any, stride: Any, rate: Any
 ) -> Tensor:
     """Replaces one axis by two: the window, and the position in it."""
     size, reach = shape_of(x)[axis], (length - 1) * rate + 1
-    larger = tf.maximum if tf.is_tensor(size) else max
     if padding == "same":
         count = (size + stride - 1) // stride
-        missing = larger((count - 1) * stride + reach - size, 0)
+        missing = (count - 1) * stride + reach - size
+        missing = (tf.maximum if tf.is_tensor(missing) else max)(missing, 0)
         widths = [[0, 0]] * x.shape.rank
         widths[axis] = [missing // 2, missing - missing // 2]
         x = tf.pad(x, widths)

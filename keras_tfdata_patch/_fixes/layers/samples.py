@@ -113,11 +113,7 @@ def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -
     if sample["images"].shape.rank != 4:
         return on_dense(sample | tf.nest.map_structure(ragged.dense, pictures))
     if _is_one_of(layer, _MIX_IMAGES):
-        raise ValueError(
-            f"Layer '{layer.name}' mixes the images of a batch, so they must have "
-            "one size, but the batch is ragged. Put `Resizing`, `RandomCrop` or "
-            "`CenterCrop` before it."
-        )
+        return _call_on_equal_sizes(on_dense, layer, sample)
     batch = pictures | {key: sample[key] for key in sample.keys() & {"labels"}}
     if boxes is not None:
         boxes = layer_internals.densify_boxes(boxes, is_batched=True)
@@ -126,6 +122,24 @@ def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -
     if boxes is not None:
         outputs["bounding_boxes"] = boxes | outputs["bounding_boxes"]
     return sample | outputs
+
+
+def _call_on_equal_sizes(
+    on_dense: Function, layer: Layer, sample: dict[str, Nest]
+) -> Any:
+    message = (
+        f"Layer '{layer.name}' mixes the images of a batch, so they must have one "
+        "size. Put `Resizing`, `RandomCrop` or `CenterCrop` before it."
+    )
+    pictures = {x: sample[x] for x in _PICTURES if ragged.is_ragged(sample.get(x))}
+    outputs = on_dense(
+        sample | {key: ragged.unpadded(x, message) for key, x in pictures.items()}
+    )
+    for key, x in pictures.items():
+        outputs[key] = tf.RaggedTensor.from_tensor(
+            outputs[key], ragged_rank=x.ragged_rank, row_splits_dtype=x.row_splits.dtype
+        )
+    return outputs
 
 
 def _with_four_columns(boxes: TensorLike) -> TensorLike:
