@@ -186,10 +186,11 @@ def test_ragged_batches_of_images_masks_and_boxes(name, pinned):
     entries = [
         annotations(name, x, count) for x, count in zip(PHOTOS, (2, 1, 0), strict=True)
     ]
-    samples = Dataset.zip(
-        decoded(*PHOTOS),
-        functools.reduce(Dataset.concatenate, map(Dataset.from_tensors, entries)),
-    ).map(lambda image, entries: sample_of(name, image, entries))
+    each = [
+        decoded(image).map(functools.partial(sample_of, name, entries=entry))
+        for image, entry in zip(PHOTOS, entries, strict=True)
+    ]
+    samples = functools.reduce(Dataset.concatenate, each)
 
     actual = samples.ragged_batch(3).map(layer).get_single_element()
 
