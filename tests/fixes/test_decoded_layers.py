@@ -122,10 +122,10 @@ def expected_of(name, layer, sample):
     sample = sample if isinstance(sample, dict) else {"": sample}
     sample = {k: np.float32(x) if k in ("images", "") else x for k, x in sample.items()}
     sample = sample.get("", sample)
-    # These eager calls are wrong, or cannot multiply masks by weights.
+    # These eager calls are wrong, or refuse integer masks.
     faulty = {
         "torch": (CLAHE, "RandomPerspective"),
-        "tensorflow": ("AugMix",),
+        "tensorflow": ("AugMix", "RandomElasticTransform"),
     }
     if name in faulty.get(NATIVE, ()):
         return mapped(layer, sample)

@@ -166,7 +166,7 @@ def test_a_window_that_does_not_fit_is_an_error(fn, name):
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("name", ["resize"])
+@pytest.mark.parametrize("name", ["resize", "resize:crop", "resize:pad"])
 @pytest.mark.parametrize("form", [lambda size: size, lambda size: (size[0], size[1])])
 def test_resize_to_a_size_that_is_a_tensor(name, form):
     def resize(image, size):
