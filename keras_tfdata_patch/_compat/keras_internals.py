@@ -4,6 +4,7 @@ Releases are told apart by their layout, never by their version string.
 """
 
 import importlib
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -75,6 +76,24 @@ native_is_tensor = resolve(f"{_native_core}:is_tensor")
 native_to_numpy = resolve(f"{_native_core}:convert_to_numpy")
 native_output_spec = _backend.compute_output_spec
 tensorflow_output_spec = _tensorflow.compute_output_spec
+
+
+def op_path(cls: type) -> str | None:
+    """A name such as `numpy:Reshape`, if `cls` is the class of a `keras.ops` op."""
+    package, _, module = cls.__module__.rpartition(".")
+    is_op = package == "keras.src.ops" and not issubclass(cls, keras.Function)
+    return f"{module}:{cls.__name__}" if is_op else None
+
+
+def op_class(path: str) -> Any:
+    """The inverse of `op_path`. The name may come from a file."""
+    module, _, name = path.partition(":")
+    cls: Any = getattr(sys.modules.get(f"keras.src.ops.{module}"), name, None)
+    is_operation = isinstance(cls, type) and issubclass(cls, keras.Operation)
+    if not (is_operation and op_path(cls)):
+        raise ValueError(f"This release of Keras has no op '{path}'.")
+    return cls
+
 
 KerasDataLayer = resolve("keras.src.layers.preprocessing.data_layer:DataLayer")
 ImageLayer = resolve(

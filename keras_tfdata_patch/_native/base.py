@@ -75,6 +75,18 @@ class Adapter:
     def is_symbolic_dimension(self, value: object) -> bool:
         return False
 
+    def may_be_traced_size(self, value: object) -> bool:
+        """Whether `value` is a tensor of the kind that a tracer makes of a size."""
+        return False
+
+    def stands_for(self, value: object, number: float) -> bool:
+        """Whether `value` is what the backend's tracer has made of `number`."""
+        return False
+
+    def as_output(self, value: object) -> object:
+        """A Python value in the form in which a traced model can return it."""
+        return value
+
     def map_predictions(self, convert: Callable[[Any], Any], result: Any) -> Any:
         """Converts the outputs in what `predict_step` returns."""
         return convert(result)

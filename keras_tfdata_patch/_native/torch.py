@@ -1,7 +1,9 @@
 """PyTorch as the native backend."""
 
 import contextlib
+import math
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +46,26 @@ class _Torch(Adapter):
 
     def is_compiling(self) -> bool:
         return bool(torch.compiler.is_compiling())
+
+    def is_symbolic_dimension(self, value: object) -> bool:
+        return isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+    def may_be_traced_size(self, value: Any) -> bool:
+        return bool(torch.jit.is_tracing() and self.is_tensor(value) and not value.ndim)
+
+    def stands_for(self, value: Any, number: float) -> bool:
+        if self.is_symbolic_dimension(value):
+            return bool(value == number)  # The exported program checks it too.
+        if not self.may_be_traced_size(value):
+            return False
+        with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
+            rounding = 1e-6 if value.is_floating_point() else 0
+            return math.isclose(value.item(), number, rel_tol=rounding)
+
+    def as_output(self, value: object) -> object:
+        if isinstance(value, int | float) and torch.jit.is_tracing():
+            return torch.full((), value)
+        return value
 
     def count_writes(self, tensor: NativeTensor) -> object:
         if not isinstance(tensor, torch.Tensor):

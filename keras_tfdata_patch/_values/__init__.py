@@ -1,7 +1,7 @@
 """Lets layers and models return and take Python values beside tensors."""
 
 from keras_tfdata_patch._patching import Patch
-from keras_tfdata_patch._values import arguments, functional, inference, predict
+from keras_tfdata_patch._values import arguments, functional, inference, predict, sizes
 
 _FUNCTION = "keras.src.ops.function:Function"
 _LAYER = "keras.src.layers.layer:Layer"
@@ -45,6 +45,12 @@ PATCHES = (
         reason="A value that is known at build time must come back as itself.",
     ),
     Patch(
+        "keras:Operation",
+        "symbolic_call",
+        sizes.pass_settings,
+        reason="An op would keep an unknown size as a setting, out of the graph.",
+    ),
+    Patch(
         "keras.src.ops.node:Node",
         "__init__",
         functional.record_values,
@@ -85,5 +91,11 @@ PATCHES = (
         ("predict", "predict_on_batch"),
         predict.decode_predictions,
         reason="It must turn the step's codes back into Python values.",
+    ),
+    Patch(
+        "keras.callbacks:CallbackList",
+        "on_predict_batch_end",
+        predict.decode_for_callbacks,
+        reason="Callbacks would get the step's codes.",
     ),
 )

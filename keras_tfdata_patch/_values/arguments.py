@@ -31,6 +31,7 @@ def accept_python_values(original: Function) -> Function:
 def _is_data(value: Any) -> bool:
     return (
         types.is_python_value(value)
+        or types.is_number(value)
         or types.is_shape(value)
         or isinstance(value, np.ndarray | np.generic)
     )
@@ -137,7 +138,7 @@ def mask_tensors_only(original: Function) -> Function:
     def set_masks(self: Any, inputs: Any, outputs: Nest, previous_mask: Any) -> Any:
         if isinstance(outputs, list | tuple | dict):
             leaves = keras.tree.flatten(outputs)
-            if any(types.is_python_value(leaf) for leaf in leaves):
+            if any(types.is_python_value(x) or types.is_number(x) for x in leaves):
                 return _set_masks(leaves, self.compute_mask(inputs, previous_mask))
         return original(self, inputs, outputs, previous_mask)
 

@@ -86,7 +86,7 @@ def replayed(leaf: Any, example: Example) -> Any:
         return leaf
 
     def cache(tensor: Any) -> dict[Example, Any]:
-        return vars(tensor).setdefault("_examples", {})
+        return vars(tensor).setdefault("_tfdata_examples", {})
 
     pending = [leaf]  # A stack, since a model may be deeper than Python recurses.
     while pending:

@@ -14,13 +14,14 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core import scopes, tensors
 from keras_tfdata_patch._core.types import Model, Nest
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._values import examples, inference, types
 from keras_tfdata_patch._values.types import Known, Unknown
 
 # Attributes of a `keras.Function`, set only if it carries Python values.
-_CARRIES_VALUES = "_carries_python_values"
-_CHAIN = "_is_sequential"
+_CARRIES_VALUES = "_tfdata_carries_values"
+_CHAIN = "_tfdata_chain"
 
 
 @keras.saving.register_keras_serializable("keras_tfdata_patch")
@@ -32,7 +33,7 @@ class PythonValue(keras.Operation):
         self.value = value
 
     def call(self, anchor: Any) -> Any:
-        return self.value
+        return native.as_output(self.value)
 
     def compute_output_spec(self, anchor: Any) -> Any:
         return Known(self.value)
@@ -150,7 +151,7 @@ def _run_with_values(
 
 
 def _run_node(node: Any, run: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if args and all(isinstance(arg, types.NUMBERS) for arg in args):
+    if args and all(types.is_number(x) or native.may_be_traced_size(x) for x in args):
         # As a tensor, `height * width` could not be a size in a compiled step.
         if arithmetic := examples.arithmetic_of(node):
             return arithmetic(*args)
@@ -181,6 +182,8 @@ def _run_node(node: Any, run: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _check_constant(node: Any, expected: Any, value: Any) -> list[Any]:
     """Raises now, or returns the graph ops that will raise at run time."""
     if isinstance(value, keras.KerasTensor) or types.same(expected, value):
+        return []
+    if isinstance(expected, types.NUMBERS) and native.stands_for(value, expected):
         return []
     if tf.is_symbolic_tensor(value) and isinstance(expected, types.NUMBERS):
         with scopes.pipeline_device():

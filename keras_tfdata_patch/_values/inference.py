@@ -103,6 +103,18 @@ def infer_for_layer(
     return types.reveal(original(layer, *args, **kwargs))
 
 
+def infer_by_example(fn: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The output spec of an op that takes unknown sizes, and only as numbers."""
+    runs = _run_examples(fn, (args, kwargs), examples.replayed)
+    if len(runs) < 2:
+        raise ValueError(
+            "The shape of this op's result cannot be worked out from sizes that are "
+            "unknown. Check its arguments, or call it inside a layer that has a "
+            f"`compute_output_spec`. Received: args={args}, kwargs={kwargs}"
+        )
+    return _merge(runs)
+
+
 def _infer(fn: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     arguments = types.reveal((args, kwargs))
     leaves = keras.tree.flatten(arguments)

@@ -18,7 +18,7 @@ from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._values import types
 
-_CODEBOOK = "_predicted_python_values"
+_CODEBOOK = "_tfdata_codebook"
 
 
 @dataclasses.dataclass
@@ -41,7 +41,8 @@ class _Codebook:
 
     def decode(self, position: int, output: Any) -> Any:
         if position in self.values:
-            values = [self.values[position][index] for index in output]
+            codes = keras.ops.convert_to_numpy(output)
+            values = [self.values[position][code] for code in codes]
             if all(value is None for value in values):
                 return None
             output = np.array(values)
@@ -86,3 +87,13 @@ def decode_predictions(
     outputs = original(model, *args, **kwargs)
     codebook = vars(model).get(_CODEBOOK)
     return outputs if codebook is None else _convert(codebook.decode, outputs)
+
+
+@around
+def decode_for_callbacks(
+    original: Function, callbacks: Any, batch: int, logs: Any = None
+) -> None:
+    codebook = getattr(callbacks.model, _CODEBOOK, None)
+    if codebook is not None and logs and "outputs" in logs:
+        logs = {**logs, "outputs": _convert(codebook.decode, logs["outputs"])}
+    original(callbacks, batch, logs)

@@ -18,6 +18,11 @@ def is_python_value(value: Any) -> bool:
     return isinstance(value, _SCALARS)
 
 
+def is_number(value: Any) -> bool:
+    """Whether `value` is a Python number, or the symbol that an exporter has for it."""
+    return isinstance(value, NUMBERS) or native.is_symbolic_dimension(value)
+
+
 def is_tensor(value: Any) -> bool:
     return bool(
         isinstance(value, keras.KerasTensor | keras.Variable)

@@ -198,7 +198,8 @@ def test_quotient_of_integers_does_not_widen_what_it_meets():
 @pytest.mark.parametrize("name", ["resnet", "densenet", "mobilenet_v2"])
 def test_preprocess_input_takes_uint8(name):
     preprocess = getattr(keras.applications, name).preprocess_input
-    _testing.check(preprocess, (PIXELS[None],), static=True, exact_dtypes=True)
+    expected = to_numpy(preprocess(ops.cast(PIXELS[None], "float32")))
+    assert_allclose(mapped(preprocess, PIXELS[None]), expected, 1e-5, strict=True)
 
 
 def test_timestamps_compare_with_floats_exactly():

@@ -270,6 +270,19 @@ def test_predict_gives_one_size_per_batch(size):
     assert (x.shape, h.tolist()) == ((5, 4, 8), [2, 2, 2])
 
 
+@pytest.mark.parametrize("steps", [1, 2])
+def test_predict_callbacks_see_the_values(steps):
+    inputs, seen = keras.Input((8, 8, 3)), []
+    model = keras.Model(inputs, (*Embed()(inputs), "name", None))
+    model.compile(steps_per_execution=steps)
+    record = keras.callbacks.LambdaCallback()
+    record.on_predict_batch_end = lambda _, logs: seen.append(logs["outputs"])
+    model.predict(images(4, 8, 8, 3), batch_size=2, verbose=0, callbacks=[record])
+    assert seen
+    for _, h, _, name, nothing in seen:
+        assert (set(h.flat), set(name.flat), nothing) == ({2}, {"name"}, None)
+
+
 @pytest.mark.slow
 def test_torch_compile_or_xla_with_values():
     inputs = keras.Input((8, 8, 3))
