@@ -5,6 +5,7 @@ calls them in place of Keras's function.
 """
 
 from keras_tfdata_patch._fixes import (  # noqa: F401
+    applications,
     core,
     images,
     kernels,
@@ -21,4 +22,10 @@ from keras_tfdata_patch._fixes import (  # noqa: F401
     signals,
 )
 
-PATCHES = (*math.PATCHES, *linalg.PATCHES, *images.PATCHES, *layers.PATCHES)
+PATCHES = (
+    *applications.PATCHES,
+    *math.PATCHES,
+    *linalg.PATCHES,
+    *images.PATCHES,
+    *layers.PATCHES,
+)

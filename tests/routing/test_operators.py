@@ -194,11 +194,10 @@ def test_quotient_of_integers_does_not_widen_what_it_meets():
         assert_allclose(one, other, rtol=1e-6, strict=True)
 
 
-@foreign_only
 @pytest.mark.parametrize("name", ["resnet", "densenet", "mobilenet_v2"])
 def test_preprocess_input_takes_uint8(name):
     preprocess = getattr(keras.applications, name).preprocess_input
-    expected = to_numpy(preprocess(ops.cast(PIXELS[None], "float32")))
+    expected = preprocess(PIXELS[None])
     assert_allclose(mapped(preprocess, PIXELS[None]), expected, 1e-5, strict=True)
 
 
