@@ -77,7 +77,7 @@ class _Torch(Adapter):
 
     def has_dtype(self, dtype: np.dtype[Any]) -> bool:
         if dtype == np.float64:
-            return bool(keras.ops.empty(0).device.type != "mps")
+            return bool(keras.ops.empty((0,)).device.type != "mps")
         return dtype.kind != "u" or dtype.itemsize == 1
 
     def to_current_device(self, tensor: NativeTensor) -> NativeTensor:

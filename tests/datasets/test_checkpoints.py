@@ -135,6 +135,20 @@ def test_epochs_after_the_restored_one_go_on(tmp_path):
     assert (draws(restored), draws(resumed)) == (draws(iterator), draws(dataset))
 
 
+def test_saves_inside_a_tf_function_and_from_a_numpy_iterator(tmp_path):
+    iterator, path = iter(chain(["shuffle"])), str(tmp_path / "state")
+    draws(iterator, 4)
+    checkpoint = tf.train.Checkpoint(iterator=iterator)
+    tf.function(lambda: checkpoint.write(path))()
+    rest = draws(iterator, 12)
+    checkpoint.read(path)
+    assert draws(iterator, 12) == rest
+    arrays, resumed = (chain(["shuffle"]).as_numpy_iterator() for _ in range(2))
+    [next(arrays) for _ in range(4)]
+    resumed.restore(arrays.save())
+    assert [tuple(next(resumed).tolist()) for _ in range(12)] == rest
+
+
 def test_checkpoint_of_another_pipeline_is_refused():
     state = state_of(iter(chain(["map"])))
     iterator = iter(chain([]))

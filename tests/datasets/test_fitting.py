@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from drawing import are_distinct, drawer, draws
-from helpers import ROOT, Dataset, run_python
+from helpers import NATIVE, ROOT, Dataset, only_on, run_python
 
 from keras_tfdata_patch import set_epoch
 
@@ -35,9 +35,11 @@ def frozen():
 
 
 @pytest.mark.core
-def test_initial_epoch_draws_what_the_unbroken_run_draws(frozen):
-    whole = fit(frozen, rows(), validation_data=rows(2), epochs=4)
-    rest = fit(frozen, rows(), validation_data=rows(2), epochs=4, initial_epoch=2)
+@pytest.mark.parametrize("steps", [None, 2])
+def test_initial_epoch_draws_what_the_unbroken_run_draws(frozen, steps):
+    given = {"epochs": 4, "steps_per_epoch": steps, "validation_steps": steps}
+    whole = fit(frozen, rows(), validation_data=rows(2), **given)
+    rest = fit(frozen, rows(), validation_data=rows(2), initial_epoch=2, **given)
     assert are_distinct(whole["loss"], whole["val_loss"])
     assert rest == {name: values[2:] for name, values in whole.items()}
 
@@ -87,6 +89,21 @@ def test_unknown_length_resumes(frozen):
 
     whole, rest = losses(), losses(initial_epoch=1)
     assert are_distinct(whole) and rest == whole[1:]
+
+
+@only_on("tensorflow", "jax")
+def test_resumes_under_a_distribution():
+    def losses(**kwargs):
+        if NATIVE == "jax":
+            scope = keras.distribution.DataParallel().scope()
+        else:
+            scope = tf.distribute.MirroredStrategy(["CPU:0"]).scope()
+        dataset = rows().unbatch().batch(1)
+        with scope:
+            return fit(linear_model(0.0), dataset, epochs=3, **kwargs)["loss"]
+
+    whole = losses()
+    assert are_distinct(whole) and losses(initial_epoch=1) == whole[1:]
 
 
 def test_adapting_under_a_long_iterator_is_reported(frozen):

@@ -27,6 +27,7 @@ def test_model_with_a_data_layer_and_python_values():
 
 @pytest.mark.parametrize("name", programs.pipelines())
 def test_iterator_goes_on_with_its_stream(name):
+    tf.random.set_seed(None)  # It would enter the order of a shuffle.
     iterator = iter(programs.pipelines()[name])
     tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / name)).assert_consumed()
     following = [next(iterator) for _ in range(programs.FOLLOWING)]
