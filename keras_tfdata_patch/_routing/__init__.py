@@ -41,12 +41,16 @@ PATCHES = (
         ("custom_gradient", *["grad"] * keras_internals.HAS_GRAD),
         ops.transform_at_each_call,
         reason="It would bind a function to the native backend for good.",
-        also=(
-            ("keras.src.backend.common.remat", "remat"),
-            ("keras.src.ops.numpy", "vectorize"),
-        ),
+        also=(("keras.src.backend.common.remat", "remat"),),
         in_place=True,
         needed=native.is_foreign,
+    ),
+    Patch(
+        "keras.src.ops.numpy",
+        "vectorize",
+        ops.transform_at_each_call,
+        reason="It would bind a function to the native op, which no pipeline can run.",
+        in_place=True,
     ),
     Patch(
         "keras.src.backend.config",

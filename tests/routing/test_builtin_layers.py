@@ -145,13 +145,18 @@ def test_category_encoding_keeps_ids_under_bfloat16(mode):
         (np.array([256, 257], "int32"), 256.5, "mixed_bfloat16"),
         (np.array([1.001, 1.003], "float32"), 1.002, "mixed_bfloat16"),
         (np.array([1.001, 1.003], "float32"), 1.002, "mixed_float16"),
-        (np.array([2**24 + 3, 2**24 + 4], "int32"), 2**24 + 4, "float32"),
     ],
 )
 def test_discretization_picks_the_bucket_of_the_eager_call(values, boundary, policy):
     layer = layers.Discretization([boundary], dtype=policy)
     actual, eager = mapped(layer, values), to_numpy(layer(values))
     assert_array_equal(actual, eager)
+
+
+def test_discretization_keeps_integers_that_float32_cannot_hold():
+    # On TensorFlow, the eager call rounds them into one bucket.
+    layer = layers.Discretization([2**24 + 4])
+    assert_array_equal(mapped(layer, np.int32([2**24 + 3, 2**24 + 4])), [0, 1])
 
 
 @pytest.mark.parametrize("mix", [layers.MixUp, layers.CutMix])

@@ -94,7 +94,7 @@ def test_function_decorated_before_the_trace():
     assert_allclose(to_numpy(double(ops.convert_to_tensor(X))), X * 2)
 
 
-@pytest.mark.parametrize("made", [pytest.param("before", marks=foreign_only), "inside"])
+@pytest.mark.parametrize("made", ["before", "inside"])
 def test_vectorized_function_runs_on_both_sides(made):
     def make():
         return ops.vectorize(lambda row: row / ops.sum(row), signature="(n)->(n)")
@@ -108,6 +108,8 @@ def test_vectorized_function_runs_on_both_sides(made):
     rows = np.stack([X, X * X])
     expected = rows / rows.sum(1, keepdims=True)
     assert_allclose(mapped(fn, rows), expected, rtol=1e-6)
+    if NATIVE == "tensorflow":
+        return  # Outside a pipeline, Keras's own version refuses every array.
     natively = functions[0](ops.convert_to_tensor(rows))
     assert ops.is_tensor(natively)
     assert_allclose(to_numpy(natively), expected, rtol=1e-6)
