@@ -20,6 +20,15 @@ def _as_pixels(values: Tensor, dtype: DType) -> Tensor:
     return tf.cast(values, dtype)
 
 
+@fixes("image", "resize")
+def _pad_with_pixels(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Older releases pad with floats, which cannot be joined to other pixels."""
+    given = arguments_of(original, *args, **kwargs)
+    if given["pad_to_aspect_ratio"]:
+        given["fill_value"] = tf.cast(given["fill_value"], given["images"].dtype)
+    return original(**given)
+
+
 @fixes("image", "affine_transform", "perspective_transform", "resize")
 def _sample_any_dtype(original: Function, *args: Any, **kwargs: Any) -> Any:
     """There are no kernels for 16-bit images or for boolean masks."""
