@@ -2,6 +2,7 @@
 
 import re
 
+import pages
 import pytest
 from helpers import ROOT
 
@@ -9,6 +10,7 @@ import keras_tfdata_patch
 from keras_tfdata_patch._table import PATCHES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUN_BY_THEIR_OWN_TESTS = ("cookbook.md", "tutorial.md")
 SOURCES = sorted((ROOT / "keras_tfdata_patch").rglob("*.py"))
 
 
@@ -16,17 +18,13 @@ def text_of(name):
     return (ROOT / "docs" / name).read_text()
 
 
-def code_of(page):
-    return "\n".join(
-        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
-    )
+def runs_here(page):
+    return pages.code_of(page.read_text()) and page.name not in RUN_BY_THEIR_OWN_TESTS
 
 
-@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda p: p.name)
+@pytest.mark.parametrize("page", list(filter(runs_here, PAGES)), ids=lambda p: p.name)
 def test_code_runs(page, tmp_path):
-    script = tmp_path / "page.py"  # AutoGraph reads a function's source.
-    script.write_text(code_of(page))
-    exec(compile(script.read_text(), script, "exec"), {"__name__": "page"})
+    pages.run(page.read_text(), tmp_path)
 
 
 @pytest.mark.once
