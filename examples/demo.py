@@ -19,7 +19,7 @@ import keras_tfdata_patch  # noqa: F401  Without it, JAX and PyTorch fail in `ma
 
 def prepare(images, labels):
     """A plain function: 8x8 counts from 0 to 16 become 16x16 floats."""
-    images = ops.expand_dims(ops.cast(images, "float32") / 16, -1)
+    images = images[..., None] / 16.0
     return ops.image.resize(images, (16, 16)), labels
 
 

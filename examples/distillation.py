@@ -50,7 +50,7 @@ def make_dataset(images, labels, teacher):
         targets = ops.where(is_labelled, labels, ops.argmax(guesses, axis=-1))
         # A guess counts once the teacher is sure, and for less than a label, or
         # early mistakes would outvote the labels and confirm themselves.
-        is_sure = ops.cast(ops.max(guesses, axis=-1) > 0.8, "float32")
+        is_sure = ops.max(guesses, axis=-1) > 0.8
         weights = ops.where(is_labelled, 1.0, 0.1 * is_sure)
         return noise(images, training=True), targets, weights
 
@@ -71,7 +71,7 @@ def main():
     keras.utils.set_random_seed(0)
     images, labels = load_digits(return_X_y=True)
     x_train, x_test, y_train, y_test = train_test_split(
-        (images / 16).astype("float32"), labels.astype("int32"), random_state=0
+        (images / 16).astype("float32"), labels, random_state=0
     )
     y_train[len(y_train) // 10 :] = UNLABELLED
 

@@ -73,7 +73,7 @@ def make_dataset(photographs, height, width, batches):
     crop = layers.RandomCrop(height, width)
 
     def sample(photograph, label):
-        x = ops.cast(crop(photograph), "float32")
+        x = crop(photograph)
         return (x - ops.mean(x)) / 32, label  # Brightness must not give it away.
 
     return (

@@ -29,7 +29,7 @@ import sys
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import layers, ops
+from keras import layers
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -86,7 +86,7 @@ def make_dataset(images, labels, target):
     )
 
     def prepare(images, labels):
-        return augment(ops.expand_dims(images, -1), training=True), labels
+        return augment(images[..., None], training=True), labels
 
     return (
         tf.data.Dataset.from_tensor_slices((images, labels))

@@ -92,7 +92,7 @@ def main():
     model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy")
     model.fit(dataset, epochs=3, shuffle=False, verbose=2)
 
-    predicted = model.predict(test_image[None].astype("float32"), verbose=0)[0] > 0.5
+    predicted = model.predict(test_image[None], verbose=0)[0] > 0.5
     iou = (predicted & test_mask).sum() / (predicted | test_mask).sum()
     print(f"Intersection over union on the held-out coins: {iou:.2f}")
     images, masks = next(dataset.as_numpy_iterator())

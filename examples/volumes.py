@@ -21,7 +21,7 @@ FINE, COARSE = (24, 32, 24), (12, 16, 12)
 def resize(volumes, size):
     """Trilinear resizing of `(..., depth, height, width, channels)`."""
     for axis, new in zip((-4, -3, -2), size, strict=True):
-        old = ops.cast(ops.shape(volumes)[axis], "float32")
+        old = ops.shape(volumes)[axis]
         centres = (ops.arange(new, dtype="float32") + 0.5) * old / new - 0.5
         centres = ops.clip(centres, 0, old - 1)
         below, above = (
