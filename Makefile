@@ -22,7 +22,7 @@ each = $(if $(1),,$(error `make $@` needs a backend that BACKENDS="$(BACKENDS)" 
 	echo "== $@ on $$backend"; BACKENDS='$(1)' KERAS_BACKEND=$$backend $(2) || exit 1; done
 
 .PHONY: demo test test-newest test-older test-third-party test-keras-slice test-all
-.PHONY: check test-gpu keras-tests lint bench
+.PHONY: check test-gpu keras-tests lint bench docs
 .NOTPARALLEL:
 
 demo: .venv/ready
@@ -66,11 +66,15 @@ test-gpu:
 keras-tests: .venv/keras-3.15.1/ready
 	@$(call each,$(or $(FOREIGN),$(BACKENDS)),$(SUITE))
 
-lint: .venv/ready
+lint: .venv/ready docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Open build/site/index.html. A broken link fails the build.
+docs: .venv/docs/ready
+	.venv/docs/bin/mkdocs build
 
 bench: .venv/ready
 	$(BIN)/python benchmarks/run.py
@@ -93,4 +97,10 @@ bench: .venv/ready
 
 .venv/third-party/ready: tests/third_party/requirements.txt .venv/ready
 	$(INSTALL) --no-deps --target $(@D) -r $<
+	touch $@
+
+# An environment of its own, since the site needs no Keras and no backend.
+.venv/docs/ready: requirements-docs.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
