@@ -96,12 +96,36 @@ def resolve(target: str) -> Any:
         raise MissingTargetError(f"`{target}` is missing ({error})") from error
 
 
+class _Thread(threading.local):
+    is_tracing = False
+
+
+def _gate(
+    *args: Any, _old: Function, _new: Function, _thread: _Thread, **kwargs: Any
+) -> Any:
+    return (_new if _thread.is_tracing else _old)(*args, **kwargs)
+
+
+def _gated(old: Any, new: Any, thread: _Thread) -> Any:
+    """Is `new` on a thread that traces, and `old` on the others, if it can be."""
+    if isinstance(old, property) and isinstance(new, property):
+        return new.getter(_gated(old.fget, new.fget, thread))
+    if not (inspect.isfunction(old) and inspect.isfunction(new)):
+        return new
+    # A code object of its own, since compilers keep their work by code object.
+    code = _gate.__code__.replace(co_name=old.__name__, co_qualname=old.__qualname__)
+    gate = types.FunctionType(code, globals())
+    gate.__kwdefaults__ = {"_old": old, "_new": new, "_thread": thread}
+    return functools.update_wrapper(gate, old)
+
+
 class _AttributeSwap:
     """A patch of one attribute of one object."""
 
     def __init__(self, patch: Patch, owner: Any, attribute: str) -> None:
         self._patch, self._owner, self._attribute = patch, owner, attribute
         self._old = self._new = _ABSENT
+        self._is_pinned = False
         self._prepare()
 
     def _current(self) -> Any:
@@ -125,7 +149,14 @@ class _AttributeSwap:
         self._was_own = name == "__class__" or name in vars(self._owner)
         setattr(self._owner, name, self._new)
 
+    def pin(self, thread: _Thread) -> None:
+        if self._current() is self._new:
+            setattr(self._owner, self._attribute, _gated(self._old, self._new, thread))
+        self._is_pinned = True
+
     def undo(self) -> None:
+        if self._is_pinned:
+            return
         if self._current() is not self._new:
             return  # Someone has wrapped ours; removing it would remove theirs.
         if self._was_own:
@@ -153,6 +184,7 @@ class _CodeSwap:
         )
         self._original.__kwdefaults__ = function.__kwdefaults__
         self._new = patch.replace(self._original)
+        self._is_pinned = False
 
     def apply(self) -> None:
         # In this order, a call from another thread works at every step.
@@ -161,7 +193,16 @@ class _CodeSwap:
         self._function.__code__ = _trampoline.__code__
         self._function.__wrapped__ = self._original  # type: ignore[attr-defined]
 
+    def pin(self, thread: _Thread) -> None:
+        gate = _gated(self._original, self._new, thread)
+        defaults = self._function.__kwdefaults__ or {}
+        self._function.__kwdefaults__ = {**defaults, **gate.__kwdefaults__}
+        self._function.__code__ = gate.__code__
+        self._is_pinned = True
+
     def undo(self) -> None:
+        if self._is_pinned:
+            return
         vars(self._function).pop("__wrapped__", None)
         self._function.__code__ = self._original.__code__
         self._function.__kwdefaults__ = self._original.__kwdefaults__
@@ -170,12 +211,12 @@ class _CodeSwap:
 _Swap = _AttributeSwap | _CodeSwap
 
 
-def _prepare(patch: Patch) -> Iterator[_Swap]:
+def _prepare(patch: Patch) -> Iterator[tuple[_Swap, tuple[str, str]]]:
     swap = _CodeSwap if patch.in_place else _AttributeSwap
     for name, attribute in patch.targets:
         owner = resolve(name)
         try:
-            yield swap(patch, owner, attribute)
+            yield swap(patch, owner, attribute), (name, attribute)
         except MissingTargetError as error:
             raise MissingTargetError(
                 f"`{name}.{attribute}` cannot be patched: {error}"
@@ -197,7 +238,8 @@ class Installation:
     def __init__(self) -> None:
         self.patches: tuple[Patch, ...] = ()
         self._lock = threading.RLock()
-        self._temporary: list[_Swap] = []
+        self._temporary: dict[_Swap, tuple[str, str]] = {}
+        self._thread = _Thread()
         self._applied = contextlib.ExitStack()
         self._tracers = 0
 
@@ -207,10 +249,14 @@ class Installation:
             if self.patches:
                 return
             patches = tuple(patch for patch in table if patch.needed)
-            swaps = [(patch, swap) for patch in patches for swap in _prepare(patch)]
-            temporary = [swap for patch, swap in swaps if patch.while_tracing]
+            permanent: dict[_Swap, tuple[str, str]] = {}
+            temporary: dict[_Swap, tuple[str, str]] = {}
+            for patch in patches:
+                (temporary if patch.while_tracing else permanent).update(
+                    _prepare(patch)
+                )
             _apply(temporary).close()  # Fail now, not in the first trace.
-            _apply(swap for patch, swap in swaps if not patch.while_tracing)
+            _apply(permanent)
             self.patches, self._temporary = patches, temporary
 
     @contextlib.contextmanager
@@ -220,13 +266,24 @@ class Installation:
             if not self._tracers:
                 self._applied = _apply(self._temporary)
             self._tracers += 1
+        was_tracing, self._thread.is_tracing = self._thread.is_tracing, True
         try:
             yield
         finally:
+            self._thread.is_tracing = was_tracing
             with self._lock:
                 self._tracers -= 1
                 if not self._tracers:
                     self._applied.close()
+
+    def pin(self, wanted: Callable[[str, str], bool]) -> None:
+        """Leaves the `while_tracing` patches of the `wanted` targets in for good."""
+        with self._lock:
+            swaps = [s for s, target in self._temporary.items() if wanted(*target)]
+            with self.tracing() if swaps else contextlib.nullcontext():
+                for swap in swaps:
+                    swap.pin(self._thread)
+                    del self._temporary[swap]
 
 
 installation = Installation()

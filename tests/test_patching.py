@@ -1,8 +1,10 @@
 """The patching machinery, on made-up targets."""
 
+import contextlib
 import sys
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -106,3 +108,19 @@ def test_temporary_patch_stays_until_the_last_thread_is_done(target):
 
 def test_every_patch_gives_a_reason():
     assert [patch.name for patch in PATCHES if not patch.reason.endswith(".")] == []
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("in_a_trace", [False, True])
+def test_pinned_patch_stays_and_acts_on_tracing_threads(target, in_place, in_a_trace):
+    installation = Installation()
+    installation.install([row(while_tracing=True, in_place=in_place)])
+    with installation.tracing() if in_a_trace else contextlib.nullcontext():
+        installation.pin(lambda owner, attribute: True)
+    pinned = target.number, target.number.__code__
+    assert target.number() == 1
+    with installation.tracing(), ThreadPoolExecutor(1) as pool:
+        assert (target.number, target.number.__code__) == pinned
+        assert (target.number(), pool.submit(target.number).result()) == (2, 1)
+    assert (target.number, target.number.__code__) == pinned
+    assert target.number() == 1

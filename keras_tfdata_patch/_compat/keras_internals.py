@@ -161,8 +161,19 @@ def native_keeps_64_bits() -> bool:
 
 def answer_explicit_x64(applies: Callable[[], bool]) -> Callable[[Any], Any]:
     """A `Patch.replace` that keeps 64-bit dtypes wherever `applies()`."""
-    if HAS_X64_MODE:
-        return lambda original: lambda: "explicit_x64" if applies() else original()
+
+    # Every op asks for the mode. Unlike a new function, a new class of the module
+    # can come and go without `torch.compile` noticing.
+    def config_class(module_class: type) -> type:
+        look_up: Callable[..., Any] = module_class.__getattribute__
+
+        class Config(module_class):
+            def __getattribute__(self, name: str) -> Any:
+                if name == "x64_mode" and applies():
+                    return lambda: "explicit_x64"
+                return look_up(self, name)
+
+        return Config
 
     class Narrowing(dict[str, str]):
         def get(self, dtype: str, default: Any = None) -> Any:
@@ -170,12 +181,12 @@ def answer_explicit_x64(applies: Callable[[], bool]) -> Callable[[Any], Any]:
                 return dtype
             return super().get(dtype, default)
 
-    return Narrowing
+    return config_class if HAS_X64_MODE else Narrowing
 
 
 #: Where the patch that `answer_explicit_x64` makes belongs.
 X64_TARGET = (
-    ("keras.src.backend.config", "x64_mode")
+    ("keras.src.backend.config", "__class__")
     if HAS_X64_MODE
     else ("keras.src.backend.common.dtypes", "BIT64_TO_BIT32_DTYPE")
 )

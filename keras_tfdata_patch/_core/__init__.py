@@ -1,6 +1,7 @@
 """What all wings share: the context, traces, tensors, dtypes and errors."""
 
-from keras_tfdata_patch._core import restart, tracing
+from keras_tfdata_patch._core import compilers, restart, tracing
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Patch
 
 PATCHES = (
@@ -22,5 +23,13 @@ PATCHES = (
         restart.patch_new_keras,
         reason="It imports a new Keras, which has none of these patches.",
         in_place=True,
+    ),
+    Patch(
+        "torch",
+        "compile",
+        compilers.pin_patches,
+        reason="Patches that come and go would fail its guards in other threads.",
+        in_place=True,
+        needed=native.guards_compiled_code,
     ),
 )

@@ -1,5 +1,7 @@
 """Tells graph tensors from constants, and converts between the two sides."""
 
+import hashlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +17,10 @@ from keras_tfdata_patch._patching import Function
 
 _COMPOSITES = (tf.RaggedTensor, tf.SparseTensor, tf.IndexedSlices)
 TENSOR_TYPES = (tf.Tensor, tf.RaggedTensor, tf.SparseTensor)
+
+_LARGE_BYTES = 2**16
+#: One tensor for each large constant, for as long as some graph has captured it.
+_large_constants: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 
 
 def leaves(structure: Nest) -> list[Any]:
@@ -62,9 +68,19 @@ def to_numpy(value: Any) -> Any:
         return native.to_numpy(value)
 
 
-def eager_constant(array: Any) -> Any:
-    # Unlike a graph constant, it converts to `int`, and a graph can capture
-    # a large one without holding a copy.
+def is_large(array: Any) -> bool:
+    return bool(array.nbytes >= _LARGE_BYTES and not array.dtype.hasobject)
+
+
+def eager_constant(array: Any, shared: bool = True) -> Any:
+    """Unlike a graph constant, it converts to `int`, and graphs need not copy it."""
+    if shared and is_large(array):
+        # By content, since neither side can tell us of every write in place.
+        digest = hashlib.sha256(array.ravel().view("uint8")).digest()
+        key = array.dtype, array.shape, digest
+        if (tensor := _large_constants.get(key)) is None:
+            tensor = _large_constants[key] = eager_constant(array, shared=False)
+        return tensor
     with tf.init_scope(), tf.device("CPU:0"):
         return tf.constant(array)
 
@@ -77,8 +93,8 @@ def to_tensorflow(value: Any) -> Any:
         return value
     if isinstance(value, keras.Variable):
         return to_tensorflow(value.value)
-    tensor = eager_constant(to_numpy(value))
     mask = keras_internals.get_keras_mask(value)
+    tensor = eager_constant(to_numpy(value), shared=mask is None)
     if mask is not None:
         keras_internals.set_keras_mask(tensor, to_tensorflow(mask))
     return tensor
@@ -95,7 +111,8 @@ def to_dtype(value: TensorLike, dtype: DType) -> Tensor:
         return tf.cast(value, dtype)
     elif is_foreign(value):
         return eager_constant(to_numpy(value).astype(dtype.as_numpy_dtype, copy=False))
-    return tf.constant(np.asarray(value).astype(dtype.as_numpy_dtype, copy=False))
+    array = np.asarray(value).astype(dtype.as_numpy_dtype, copy=False)
+    return eager_constant(array) if is_large(array) else tf.constant(array)
 
 
 def to_native(value: Any) -> Any:

@@ -26,6 +26,8 @@ class Adapter:
     truncates_64_bits = False
     #: An integer or an empty `...` among index arrays counts, as it does in NumPy.
     indexes_like_numpy = False
+    #: Its compiled code checks, at each run, that no function has been replaced.
+    guards_compiled_code = False
     #: `fit` takes the values out of the variables while it runs.
     empties_variables = False
     #: A tensor can be written in place without a trace, as through `.data`.

@@ -30,6 +30,7 @@ class _Indexing(torch.overrides.TorchFunctionMode):
 class _Torch(Adapter):
     shape_types = (*Adapter.shape_types, torch.Size)
     hides_writes = True
+    guards_compiled_code = True
     uint8_accumulator = "int32"
     elastic_fields = 2
 

@@ -30,7 +30,7 @@ PATCHES = (
             "keras.src.ops.operation:ElementwiseUnaryOperation",
             "keras.src.ops.operation:ElementwiseBinaryOperation",
         ),
-        "__getattribute__",
+        "__call__",
         ops.route_call_fn,
         reason="Elementwise op classes take their native function at import.",
         while_tracing=True,
@@ -66,7 +66,6 @@ PATCHES = (
         keras_internals.answer_explicit_x64(context.routing),
         reason="Ops would truncate 64-bit elements to 32 bits.",
         while_tracing=True,
-        in_place=keras_internals.HAS_X64_MODE,
         needed=native.is_foreign,
     ),
     Patch(

@@ -42,7 +42,9 @@ def accept_native_operands(
                         "use a function such as `keras.ops.multiply`, which "
                         "promotes dtypes."
                     )
-                preferred_dtype = None
+                preferred_dtype = wanted = None
+            if tensors.is_large(value):  # Each use would put a copy in the graph.
+                value = tensors.to_dtype(value, wanted or tf.as_dtype(value.dtype))
     return original(value, dtype, name, as_ref, preferred_dtype, *args, **kwargs)
 
 

@@ -217,16 +217,15 @@ def _twins_by_native_id() -> dict[int, Function]:
     }
 
 
-def route_call_fn(original: Function) -> Function:
-    """`__getattribute__` for op classes that took their function at import."""
-
-    def get(operation: Any, name: str) -> Any:
-        value = original(operation, name)
-        if name == "call_fn" and (twin := _twins_by_native_id().get(id(value))):
-            return _dispatcher(value, twin)
-        return value
-
-    return get
+@around
+def route_call_fn(original: Function, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`__call__` for op classes that took their function at import."""
+    twin = _twins_by_native_id().get(id(op.call_fn)) if context.routing() else None
+    if twin is None or tensors.has_keras_tensor((args, kwargs)):
+        return original(op, *args, **kwargs)
+    routed = object.__new__(type(op))  # A copy, since other threads may run `op`.
+    vars(routed).update(vars(op), call_fn=_dispatcher(op.call_fn, twin))
+    return original(routed, *args, **kwargs)
 
 
 @around
