@@ -76,8 +76,9 @@ lint: .venv/ready docs
 docs: .venv/docs/ready
 	.venv/docs/bin/mkdocs build
 
-bench: .venv/ready
-	$(BIN)/python benchmarks/run.py
+# For a part: make bench ONLY="recipes RandomHue"
+bench: .venv/bench/ready
+	PYTHONPATH=$(CURDIR):$(CURDIR)/.venv/bench $(BIN)/python benchmarks/run.py $(ONLY)
 
 # PyPI's torch for Linux needs several GB of CUDA, so take the CPU build: from
 # a folder of wheels if pip is set up with one, or else from PyTorch's index.
@@ -103,4 +104,8 @@ bench: .venv/ready
 .venv/docs/ready: requirements-docs.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+.venv/bench/ready: benchmarks/requirements.txt .venv/ready
+	$(INSTALL) --no-deps --target $(@D) -r $<
 	touch $@

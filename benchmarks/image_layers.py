@@ -77,8 +77,8 @@ def _mix_up(x):
 
 
 _grey = tf.image.rgb_to_grayscale
-LAYERS = (
-    _case("AugMix", (), None, needs_passes=True),
+_CASES = (
+    _case("AugMix", (), None, needs_passes=True, warm_up=6),
     _case("AutoContrast", (), A.AutoContrast(p=1), _auto_contrast),
     _case(
         "CenterCrop", (192, 192), A.CenterCrop(192, 192), lambda x: x[:, 16:208, 16:208]
@@ -97,6 +97,7 @@ LAYERS = (
         A.Equalize(p=1),
         _equalize,
         difference="Keras takes one histogram for the whole batch",
+        needs_passes=True,
     ),
     _case("MixUp", (), None, _mix_up),
     _case("Mosaic", (), None),
@@ -106,6 +107,7 @@ LAYERS = (
         A.SomeOf(recipes.rand_augment_steps(), 2, replace=True),
         difference="Keras picks its operations once for the whole batch",
         needs_passes=True,
+        warm_up=30,
     ),
     _case(
         "RandomBrightness",
@@ -218,3 +220,4 @@ LAYERS = (
         lambda x: tf.where(x < _per_image(x, 0, 128), x, 255 - x),
     ),
 )
+LAYERS = [case for case in _CASES if hasattr(layers, case.name)]

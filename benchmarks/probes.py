@@ -1,13 +1,16 @@
-"""The measurements: throughput, native calls, start-up, tracing and memory.
+"""The costs of the import, and the process in which all measurements are made.
 
-Each probe runs in a process of its own, as `python probes.py PROBE ARGUMENT...`,
-because the import cannot be undone and peak memory cannot be reset.
+`python probes.py` imports Keras and TensorFlow, and then forks once for each call
+that it reads. The import cannot be undone, peak memory cannot be reset, and a
+kernel that one case has compiled would be there for the next.
 """
 
+import concurrent.futures
 import functools
 import gc
 import importlib
 import json
+import multiprocessing
 import os
 import resource
 import statistics
@@ -29,16 +32,6 @@ def timed(function):
 def peak_megabytes():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / 2 ** (20 if sys.platform == "darwin" else 10)
-
-
-def rates(rounds, seconds):
-    importlib.import_module(PACKAGE)
-    import throughput
-    from workloads import WORKLOADS
-
-    rounds, seconds = int(rounds), float(seconds)
-    results = {w.name: throughput.measure(w, rounds, seconds) for w in WORKLOADS}
-    return {**results, "fit": throughput.measure_fit(rounds, steps=int(80 * seconds))}
 
 
 def native_calls():
@@ -89,7 +82,7 @@ def native_calls():
     def ratio(call):
         repeats = max(1, int(0.005 / min(timed(call) for _ in range(20))))
         seconds = {}
-        for patched in (True, False) * 200:
+        for patched in (True, False) * 100:
             switch(patched)
             call()
             batch = timed(lambda: [call() for _ in range(repeats)])
@@ -100,47 +93,26 @@ def native_calls():
 
 
 def import_time():
-    frameworks = timed(lambda: [*map(importlib.import_module, ("keras", "tensorflow"))])
-    return {"frameworks": frameworks, "ours": timed(lambda: __import__(PACKAGE))}
-
-
-def tracing(variant):
-    """Seconds to trace the `Sequential` workload, and then to its first element."""
-    import keras  # noqa: F401  PyTorch must be imported before TensorFlow.
-    import tensorflow as tf
-    from workloads import crops, sequential_keras
-
-    package = None if variant == "unpatched" else importlib.import_module(PACKAGE)
-    source = tf.data.Dataset.from_tensors(crops(16, 256))
-
-    def once():
-        transform = sequential_keras(1.0)
-        if variant == "jit_compile":
-            transform = package.jit_compile(transform)
-        start = time.perf_counter()
-        dataset = source.map(transform)
-        return time.perf_counter() - start, timed(lambda: next(iter(dataset)))
-
-    trace, first = np.median([once() for _ in range(6)][1:], axis=0)
-    return {"trace": trace, "first element": first}
+    return timed(lambda: importlib.import_module(PACKAGE))
 
 
 def streaming(variant, elements):
+    """Peak memory after a tenth of the elements, and after all."""
     package = importlib.import_module(PACKAGE)
     import tensorflow as tf
-    from workloads import crops, photometric_keras
+    from photos import crops
+    from workloads import photometric_keras
 
     transform = photometric_keras(1.0)
     if variant == "jit_compile":
         transform = package.jit_compile(transform)
-    source = tf.data.Dataset.from_tensors(crops(16, 224)).repeat(int(elements))
-    for _ in source.map(transform, num_parallel_calls=2):
-        pass
-    return peak_megabytes()
+    source = tf.data.Dataset.from_tensors(crops(16, 224)).repeat(elements)
+    peaks = [peak_megabytes() for _ in source.map(transform, num_parallel_calls=2)]
+    return peaks[elements // 10], peaks[-1]
 
 
 def many_maps(variant):
-    """Growth of peak memory over 500 maps, each with a new 1 MB weight."""
+    """Growth of peak memory over 200 maps, each with a new 1 MB weight."""
     import keras
     import tensorflow as tf
 
@@ -161,15 +133,42 @@ def many_maps(variant):
         return peak_megabytes()
 
     start = peak_after(20)
-    return peak_after(500) - start
+    return peak_after(200) - start
 
 
-def measure(probe, *arguments, backend):
-    command = [sys.executable, __file__, probe.__name__, *map(str, arguments)]
-    environment = {**os.environ, "KERAS_BACKEND": backend}
-    output = subprocess.check_output(command, env=environment, text=True)
-    return json.loads(output.splitlines()[-1])
+def _call(name, arguments):
+    # glibc maps large blocks anew each time, until it has seen a larger one freed.
+    # Any training process soon has, and no case should depend on those before it.
+    np.empty(2**25 - 2**16, "uint8")
+    module, _, function = name.rpartition(".")
+    return getattr(importlib.import_module(module), function)(*arguments)
+
+
+def serve():
+    import keras  # noqa: F401  PyTorch must be imported before TensorFlow.
+    import tensorflow  # noqa: F401
+
+    gc.freeze()
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        if name.startswith("timing."):  # From here on, the package is imported.
+            importlib.import_module("timing")
+        fork = multiprocessing.get_context("fork")
+        with concurrent.futures.ProcessPoolExecutor(1, fork) as pool:
+            print(json.dumps(pool.submit(_call, name, arguments).result()), flush=True)
+
+
+def measure(backend, calls):
+    """Each call is the name of a function, and its arguments. Gives the results."""
+    environment = {"KERAS_BACKEND": backend, "NO_ALBUMENTATIONS_UPDATE": "1"}
+    output = subprocess.check_output(
+        [sys.executable, __file__],
+        input="\n".join(map(json.dumps, calls)),
+        env={**os.environ, **environment},
+        text=True,
+    )
+    return [json.loads(line) for line in output.splitlines()]
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
+    serve()

@@ -28,6 +28,24 @@ class Recipe:
     difference: str = ""
     #: Keras alone takes minutes to trace it, or gigabytes to run it.
     needs_passes: bool = False
+    #: Batches to skip. Each branch is compiled when it is first taken.
+    warm_up: int = 1
+
+    @property
+    def count(self):
+        return len(self.rows)
+
+    def dataset(self, make, wrap, threads):
+        for_samples, for_batches = make()
+        dataset = tf.data.Dataset.from_tensor_slices(self.samples)
+        if for_samples:
+            dataset = dataset.repeat().map(wrap(for_samples), threads).batch(self.count)
+        else:
+            dataset = dataset.batch(self.count).cache().repeat()
+        return dataset.map(wrap(for_batches), threads) if for_batches else dataset
+
+    def check(self, dataset_of, *ways):
+        """Each library draws in its own way, so there is nothing to compare."""
 
     @property
     def rows(self):
@@ -279,9 +297,23 @@ _SCENES = photos.crops(16, 256)
 RECIPES = (
     Recipe("ImageNet", _JPEGS, imagenet_keras, imagenet_tf, imagenet_albumentations),
     Recipe(
-        "RandAugment", _JPEGS, rand_augment_keras, None, rand_augment_albumentations
+        "ImageNet+RandAugment",
+        _JPEGS,
+        rand_augment_keras,
+        None,
+        rand_augment_albumentations,
+        difference="Keras picks operations per batch, and draws noise for whole images",
+        needs_passes=True,
+        warm_up=30,
     ),
-    Recipe("SimCLR", _JPEGS, simclr_keras, simclr_tf, simclr_albumentations),
+    Recipe(
+        "SimCLR",
+        _JPEGS,
+        simclr_keras,
+        simclr_tf,
+        simclr_albumentations,
+        difference="Keras goes through HSV twice, and blurs all to keep half",
+    ),
     Recipe(
         "segmentation",
         (_SCENES, _SCENES[..., :1] // 32),

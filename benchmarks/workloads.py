@@ -9,24 +9,39 @@ from collections.abc import Callable
 
 import keras
 import numpy as np
-import skimage.data
+import photos
 import tensorflow as tf
 from keras import layers, ops
-
-MEAN = np.array([0.485, 0.456, 0.406], "float32")
-STD = np.array([0.229, 0.224, 0.225], "float32")
+from photos import MEAN, STD
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
     name: str
-    element: np.ndarray | bytes
+    element: np.ndarray
     in_keras: Callable[[float], Callable]
     in_tf: Callable[[float], Callable]
     #: An element on which flips and crops change nothing, for the exact check.
     invariant_element: np.ndarray | None = None
     #: Elements to fetch at a time, where Python's `next` would be the limit.
-    fetch: int = 1
+    count: int = 1
+
+    in_albumentations = None
+    needs_passes = False
+    warm_up = 1
+
+    def dataset(self, make, wrap, threads, is_fixed=False):
+        element = self.element
+        if is_fixed and self.invariant_element is not None:
+            element = self.invariant_element
+        dataset = tf.data.Dataset.from_tensors(element).repeat()
+        dataset = dataset.map(wrap(make(0.0 if is_fixed else 1.0)), threads)
+        return dataset.batch(self.count) if self.count > 1 else dataset
+
+    def check(self, dataset_of, *ways):
+        """Raises unless the ways agree, with the random ranges closed."""
+        first, second = (next(iter(dataset_of(way, is_fixed=True))) for way in ways)
+        np.testing.assert_allclose(first, second, atol=2e-3, err_msg=self.name)
 
 
 def photometric_keras(spread):
@@ -155,22 +170,69 @@ def sequential_tf(spread):
     return transform
 
 
-def jpeg_keras(spread):
-    augment = photometric_keras(spread)
+def _mel_matrix():
+    return tf.signal.linear_to_mel_weight_matrix(80, 257, 16000, 20, 7600).numpy()
 
-    def transform(data):
-        image = ops.cast(tf.io.decode_jpeg(data, channels=3), "float32")
-        return augment(ops.image.resize(image, (224, 224))[None])[0]
+
+def log_mel_keras(spread):
+    matrix = _mel_matrix()
+
+    def band(batch, length, widest):
+        width = keras.random.uniform((batch, 1)) * (widest * spread)
+        start = keras.random.uniform((batch, 1)) * (length - width)
+        places = ops.arange(length, dtype="float32")
+        return (places >= start) & (places < start + width)
+
+    def transform(waves):
+        real, imaginary = ops.stft(waves, 512, 160, 512, center=False)
+        x = ops.log(ops.matmul(real * real + imaginary * imaginary, matrix) + 1e-6)
+        batch, frames, bins = x.shape
+        hidden = band(batch, frames, 40)[:, :, None] | band(batch, bins, 27)[:, None]
+        return ops.where(hidden, 0.0, x)
 
     return transform
 
 
-def jpeg_tf(spread):
-    augment = photometric_tf(spread)
+def log_mel_tf(spread):
+    matrix = _mel_matrix()
 
-    def transform(data):
-        image = tf.io.decode_jpeg(data, channels=3)
-        return augment(tf.image.resize(image, (224, 224))[None])[0]
+    def band(batch, length, widest):
+        width = tf.random.uniform((batch, 1)) * (widest * spread)
+        start = tf.random.uniform((batch, 1)) * (length - width)
+        places = tf.range(length, dtype=tf.float32)
+        return (places >= start) & (places < start + width)
+
+    def transform(waves):
+        power = tf.square(tf.abs(tf.signal.stft(waves, 512, 160, 512)))
+        x = tf.math.log(tf.matmul(power, matrix) + 1e-6)
+        batch, frames, bins = x.shape
+        hidden = band(batch, frames, 40)[:, :, None] | band(batch, bins, 27)[:, None]
+        return tf.where(hidden, 0.0, x)
+
+    return transform
+
+
+def volume_keras(spread):
+    def transform(volume):
+        start = keras.random.randint((3,), 0, 1 + int(32 * spread))
+        x = ops.slice(volume, [*ops.unstack(start), 0], (96, 96, 96, 1))
+        for axis in range(3):
+            x = ops.where(keras.random.uniform(()) < spread / 2, ops.flip(x, axis), x)
+        x = (ops.clip(x, 0.5, 2.5) - 0.5) / 2
+        x = ops.power(x, keras.random.uniform((), 1.1 - spread / 2, 1.1 + spread / 2))
+        return x + keras.random.normal(x.shape, stddev=0.05 * spread)
+
+    return transform
+
+
+def volume_tf(spread):
+    def transform(volume):
+        start = tf.random.uniform((3,), 0, 1 + int(32 * spread), tf.int32)
+        x = tf.slice(volume, [*tf.unstack(start), 0], (96, 96, 96, 1))
+        x = tf.reverse(x, tf.where(tf.random.uniform((3,)) < spread / 2)[:, 0])
+        x = (tf.clip_by_value(x, 0.5, 2.5) - 0.5) / 2
+        x = tf.pow(x, tf.random.uniform((), 1.1 - spread / 2, 1.1 + spread / 2))
+        return x + tf.random.normal((96, 96, 96, 1), stddev=0.05 * spread)
 
     return transform
 
@@ -201,13 +263,6 @@ def cnn_tf(spread):
     return transform
 
 
-def crops(count, size):
-    """Square pieces of a photograph that ships with scikit-image."""
-    photo = skimage.data.astronaut()
-    corners = np.random.default_rng(0).integers(0, len(photo) - size, (count, 2))
-    return np.stack([photo[y : y + size, x : x + size] for y, x in corners])
-
-
 def _floats(*shape):
     return np.random.default_rng(0).uniform(0.2, 3, shape).astype("float32")
 
@@ -218,19 +273,18 @@ def _mirrored(images):
 
 
 WORKLOADS = (
-    Workload("photometric", crops(16, 224), photometric_keras, photometric_tf),
+    Workload("photometric", photos.crops(16, 224), photometric_keras, photometric_tf),
     Workload("trilinear", _floats(96, 96, 96, 1), trilinear_keras, trilinear_tf),
     Workload("signal", _floats(32, 2500, 2), signal_keras, signal_tf),
-    Workload("rows", _floats(32), rows_keras, rows_tf, fetch=256),
+    Workload("rows", _floats(32), rows_keras, rows_tf, count=256),
     Workload(
         "sequential",
-        crops(16, 256),
+        photos.crops(16, 256),
         sequential_keras,
         sequential_tf,
-        invariant_element=_mirrored(crops(16, 224)),
+        invariant_element=_mirrored(photos.crops(16, 224)),
     ),
-    Workload(
-        "jpeg", tf.io.encode_jpeg(skimage.data.astronaut()).numpy(), jpeg_keras, jpeg_tf
-    ),
-    Workload("cnn", crops(32, 64), cnn_keras, cnn_tf),
+    Workload("log-mel", _floats(16, 64000) - 1.6, log_mel_keras, log_mel_tf),
+    Workload("volume", _floats(128, 128, 128, 1), volume_keras, volume_tf),
+    Workload("cnn", photos.crops(32, 64), cnn_keras, cnn_tf),
 )

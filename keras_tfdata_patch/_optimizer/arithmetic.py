@@ -16,6 +16,7 @@ from keras_tfdata_patch._core.types import Tensor
 from keras_tfdata_patch._optimizer import xla_ops
 from keras_tfdata_patch._optimizer.ir import Node
 
+_FEW_CHANNELS = 4
 _GUARDED = {"Add", "AddV2", "Cast", "Mul", "Sub", *xla_ops.ROUNDING}
 
 
@@ -39,8 +40,12 @@ class Arithmetic:
 
     def write(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         is_float = node.outputs[0].dtype.is_floating
+        if is_float and (limit := xla_ops.plain_limit(node)):
+            return [_limited(node.type, limit, *inputs)]
         if is_float and node.type in self._for_floats:
             return [self._for_floats[node.type](*inputs)]
+        if node.type in ("ConcatV2", "Pack") and (parts := _channels(node, inputs)):
+            return [_interleave(parts)]
         if node.type in ("LeftShift", "RightShift"):
             widest = 8 * inputs[1].dtype.size - 1  # TensorFlow shifts no further.
             inputs = [inputs[0], tf.clip_by_value(inputs[1], 0, widest)]
@@ -66,6 +71,26 @@ class Arithmetic:
         return total
 
 
+def _channels(node: Node, inputs: list[Tensor]) -> list[Tensor]:
+    """The parts, if `node` joins a few single channels."""
+    shape = node.outputs[0].shape
+    if not 1 < shape[-1] <= _FEW_CHANNELS:
+        return []
+    if node.type == "Pack":
+        is_last = node.attrs["axis"].i in (-1, shape.rank - 1)
+        return [x[..., None] for x in inputs] if is_last else []
+    parts = inputs[:-1]
+    return parts if all(x.shape[-1] == 1 for x in parts) else []
+
+
+def _interleave(parts: list[Tensor]) -> Tensor:
+    """XLA vectorises a choice between channels, and not their concatenation."""
+    result = parts[0]
+    for index, part in enumerate(parts[1:], 1):
+        result = tf.where(tf.range(len(parts)) == index, part, result)
+    return result
+
+
 def _maximum(x: Tensor, y: Tensor) -> Tensor:
     """As in TensorFlow: either NaN is passed on, and `y` wins between two zeros."""
     return tf.where((x > y) | tf.math.is_nan(x), x, y)
@@ -73,6 +98,12 @@ def _maximum(x: Tensor, y: Tensor) -> Tensor:
 
 def _minimum(x: Tensor, y: Tensor) -> Tensor:
     return tf.where((x < y) | tf.math.is_nan(x), x, y)
+
+
+def _limited(op_type: str, limit: str, x: Tensor, y: Tensor) -> Tensor:
+    """The same in one instruction or two, where four are needed for any `y`."""
+    low, high = (x, y) if op_type == "Maximum" else (y, x)
+    return tf.where(low < high if limit == "not zero" else low <= high, y, x)
 
 
 def _relu6(x: Tensor) -> Tensor:

@@ -10,26 +10,36 @@ from keras_tfdata_patch._compat import graph_internals, keras_internals
 from keras_tfdata_patch._core import context, scopes
 from keras_tfdata_patch._core.context import Trace
 from keras_tfdata_patch._core.types import Nest, Op, Tensor
-from keras_tfdata_patch._optimizer import grappler, ir, kernels, reading, writing
+from keras_tfdata_patch._optimizer import (
+    grappler,
+    ir,
+    kernels,
+    reading,
+    sharing,
+    writing,
+)
 from keras_tfdata_patch._optimizer.editing import Editor, Rule
 from keras_tfdata_patch._optimizer.fusion import Fusion
 from keras_tfdata_patch._optimizer.ir import Block
 from keras_tfdata_patch._optimizer.lowerings import (
-    colors,
     filters,
     jpeg,
     normals,
+    products,
     reductions,
-    warps,
 )
 from keras_tfdata_patch._optimizer.passes import (
+    channels,
     counting,
     depthwise,
     full_batches,
     gathers,
+    hsv,
     late_casts,
     lazy_where,
     no_ops,
+    truncation,
+    warps,
 )
 from keras_tfdata_patch._optimizer.report import Report
 from keras_tfdata_patch._optimizer.sizes import Sizes
@@ -42,19 +52,22 @@ _TIDYING: tuple[Rule, ...] = (
     no_ops.fold_constants,
     no_ops.drop_no_ops,
     late_casts.cast_late,
+    late_casts.resize_bytes,
+    channels.skip_stacks,
 )
 _EXACT: tuple[Rule, ...] = (
     counting.count_one_hots,
     depthwise.batch_as_channels,
     gathers.check_then_gather,
+    hsv.spell_out,
+    truncation.truncate_on_vectors,
+    warps.spell_out,
 )
 _LOWERINGS: tuple[Rule, ...] = (
-    colors.lower_hsv,
-    colors.lower_channel_product,
     filters.lower_depthwise,
     normals.lower_normal,
+    products.lower_channel_product,
     reductions.reduce_rows_first,
-    warps.lower_warp,
 )
 
 _logger = logging.getLogger(__name__.partition(".")[0])
@@ -115,7 +128,7 @@ def _optimize(
     ops = reading.needed(ops, outputs)
     if not any(_may_take_time(op, batch_size) for op in ops):
         return Report(name, NOTHING_LARGE), outputs
-    block = reading.Reader().read(ops, outputs)
+    block = reading.Reader(exact).read(ops, outputs)
     if reason := _reason_to_step_aside(block, exact):
         return Report(name, reason), outputs
     editor, fusion = Editor(exact), Fusion(exact)
@@ -125,6 +138,7 @@ def _optimize(
     if not (editor.rewrites or fusion.compiled):
         return Report(name, "no pass would make it faster", left_out=left_out), outputs
     with tf.name_scope(reading.SCOPE), tf.device("CPU:0"):
+        sharing.share(block)
         results = writing.write(block)
     rewrites = tuple(editor.rewrites.elements())
     compiled = tuple(map(tuple, fusion.compiled))
@@ -179,7 +193,7 @@ def _reason_to_step_aside(block: Block, exact: bool) -> str | None:
         # Grappler reorders arithmetic across the call, and we cannot see into it.
         return "it calls a `tf.function` that has side effects or a loop"
     if exact and not grappler.is_predictable(block):
-        return "TensorFlow may reorder a sum or product in a branch in unknown ways"
+        return "TensorFlow may reorder one of its sums or products in unknown ways"
     return None
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.types import DType, Graph
 from keras_tfdata_patch._optimizer import reading
-from keras_tfdata_patch._optimizer.inference import Inference, describe
+from keras_tfdata_patch._optimizer.inference import Inference, kind
 from keras_tfdata_patch._optimizer.ir import Array, Attributes, Block, Node, Value
 
 #: Gives the values that replace the outputs of a node, or `None` to keep it.
@@ -81,8 +81,7 @@ class Editor:
     def trace(
         self, function: Callable[..., Any], *inputs: Value, **settings: Hashable
     ) -> Block:
-        specs = [dataclasses.replace(value, constant=None) for value in inputs]
-        key = function, *map(describe, specs), *settings.items()
+        key = function, *map(kind, inputs), *settings.items()
         if key not in self._traces:
             graph = self._traces[key] = tf.__internal__.FuncGraph("rewrite")
             with graph.as_default():
@@ -90,7 +89,7 @@ class Editor:
                     tf.raw_ops.Placeholder(dtype=x.dtype, shape=x.shape) for x in inputs
                 ]
                 graph.outputs = tf.nest.flatten(function(*graph.inputs, **settings))
-        block = reading.read_function(self._traces[key], inputs)
+        block = reading.read_function(self._traces[key], inputs, exact=False)
         assert block is not None, f"`{function.__name__}` has side effects"
         for node in block.walk():
             node.trusted = True

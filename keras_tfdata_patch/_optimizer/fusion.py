@@ -4,6 +4,7 @@ import collections
 
 from keras_tfdata_patch._optimizer import ir, kernels, xla_ops
 from keras_tfdata_patch._optimizer.ir import Block, Node
+from keras_tfdata_patch._optimizer.passes import long_chains
 
 # XLA gains by not writing intermediate tensors. Below this many of their
 # elements, the call into XLA costs more than that saves.
@@ -30,19 +31,18 @@ class Fusion:
             for branch in node.branches:
                 if not branch.is_rare:
                     self.fuse(branch)
-        taken = xla_ops.fused_by_tensorflow(block.nodes, self._exact)
 
         def is_fusable(node: Node) -> bool:
             if node.branches:
                 return False
             reason = xla_ops.objection(node, self._exact)
-            if node in taken:
-                reason = "TensorFlow fuses it with the convolution or product before it"
             if reason and any(x.may_be_large for x in (*node.inputs, *node.outputs)):
                 self._leave_out(reason, [node])
             return reason is None and node.is_large
 
-        ir.group(block, is_fusable, self._compile)
+        fusable = set(filter(is_fusable, block.nodes))
+        long_chains.cut(block, fusable)
+        ir.group(block, fusable.__contains__, self._compile)
 
     def _leave_out(self, reason: str, nodes: list[Node]) -> None:
         if types := [node.type for node in nodes if node.type not in _NO_WORK]:

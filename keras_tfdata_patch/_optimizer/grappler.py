@@ -5,11 +5,12 @@ Grappler, first turns `x * a * b` into `x * (a * b)`, `x / sqrt(y)` into
 `x * rsqrt(y)`, and more, where what it knows of the shapes allows. Each of these
 changes bits, and none would happen inside a kernel of ours. So we ask Grappler
 for its version of the function, and optimise that. When it later meets our
-version, fences keep it from going further than it would have.
+version, we hide from it what would let it go further than it would have.
 """
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -29,20 +30,25 @@ _MERGES = {
     "Mul": ("Mul",),
     "Log": _SUMS,
 }
-_TRANSPARENT = ("Cast", "Identity", "Neg", "Reshape", "StopGradient", "Transpose")
+_COMMUTATIVE = ("BitwiseXor", "Equal", "LogicalAnd", "LogicalOr", "Mul", "NotEqual")
+#: It rewrites these by the value of a constant, or by whatever made their input.
+_LOOK_BACK = ("ArgMax", "ArgMin", "Max", "MaxPool", "Min", "Pow")
+_TRANSPARENT = (
+    "Cast Identity Neg PreventGradient Reshape StopGradient Transpose".split()
+)
 
 
 def would_merge(value: Value, reader: Node) -> bool:
     """Whether Grappler might change how `reader` rounds, seeing what made `value`."""
     if reader.type not in _MERGES or value.dtype.is_integer:
-        return False
+        return reader.type in _LOOK_BACK and value.dtype.is_floating
     value = _behind_views(value, _TRANSPARENT)
     if reader.type == "Sub" and not value.made_by("Exp"):
         return False
     return value.made_by(*_MERGES[reader.type]) is not None
 
 
-def _behind_views(value: Value, views: tuple[str, ...] = ("Identity",)) -> Value:
+def _behind_views(value: Value, views: Sequence[str] = ("Identity",)) -> Value:
     while view := value.made_by(*views):
         value = view.inputs[0]
     return value
@@ -52,12 +58,15 @@ def is_predictable(block: Block, is_branch: bool = False) -> bool:
     """False if Grappler's result would hang on names that TensorFlow makes up later.
 
     That takes a sum or product of three or more, in which a term that comes into a
-    branch or out of one has the same shape as another.
+    branch or out of one has the same shape as another. Or it takes arithmetic of
+    which one part must stay as it is, so that we cannot ask about the whole.
     """
     inside, uses = set(block.nodes), block.readers()
     terms: dict[Node | None, list[Value]] = {}
     for node in block.nodes:
         if not all(is_predictable(branch, True) for branch in node.branches):
+            return False
+        if any(_merges_across_a_pin(x, node, uses) for x in node.inputs):
             return False
         family = ("Mul",) if node.type == "Mul" else ("Add", "AddN", "AddV2")
         if node.type not in family or not node.outputs[0].dtype.is_floating:
@@ -74,6 +83,21 @@ def is_predictable(block: Block, is_branch: bool = False) -> bool:
             if rivals and (comes_in or (shares_op and value.made_by("Case", "If"))):
                 return False
     return True
+
+
+def _merges_across_a_pin(
+    value: Value, reader: Node, uses: dict[Value, list[Node | None]]
+) -> bool:
+    if reader.type not in _MERGES or not value.dtype.is_floating:
+        return False
+    while value.node and value.node.type in _TRANSPARENT:
+        value = value.node.inputs[0]
+    if value.node is None or bool(value.node.pinned) == bool(reader.pinned):
+        return False
+    is_chain = value.node.type in ("Mul", *_SUMS) and reader.type != "Log"
+    if is_chain and ("Sub" in (value.node.type, reader.type) or len(uses[value]) > 1):
+        return False
+    return value.node.type in _MERGES[reader.type]
 
 
 def settle(block: Block, inference: Inference) -> Block:
@@ -118,7 +142,7 @@ class _Question:
         #: The inputs of pinned nodes and conditionals, and the outputs of the latter.
         self.sinks: dict[Node, list[str]] = {}
         self.merges: dict[Node, list[str]] = {}
-        self._taken: set[str] = set()
+        self.inputs: dict[str, list[str]] = {}
 
     def add_block(self, block: Block, scope: _Scope) -> list[str]:
         for node in block.nodes:
@@ -138,10 +162,9 @@ class _Question:
         return [self._sink(x, self._name(x, scope)) for x in block.outputs]
 
     def _add(self, name: str, op: str, inputs: list[str], attrs: Attributes) -> str:
-        if name in self._taken:
-            name = f"{name}/.{len(self._taken):06}"
-        self._taken.add(name)
-        inputs = [tensor.removesuffix(":0") for tensor in inputs]
+        if name in self.inputs:
+            name = f"{name}/.{len(self.inputs):06}"
+        self.inputs[name] = inputs = [tensor.removesuffix(":0") for tensor in inputs]
         device = graph_internals.CPU
         self.graph.node.add(name=name, op=op, input=inputs, attr=attrs, device=device)
         return name
@@ -221,7 +244,15 @@ class _Answer:
         return Block(self._nodes, results)
 
     def _inputs(self, name: str) -> list[str]:
-        names = (x for x in self._definitions[name].input if not x.startswith("^"))
+        definition = self._definitions[name]
+        names = [x for x in definition.input if not x.startswith("^")]
+        is_sum = definition.op == "AddV2" and definition.attr["T"].type != tf.string
+        if is_sum or definition.op in _COMMUTATIVE:
+            # Grappler has sorted them by name, which makes equal branches differ.
+            before = self._question.inputs.get(name) or names
+            if before[0] == names[1] or before[-1] == names[0]:
+                names.reverse()
+            names.sort(key=lambda x: self._definitions[x.partition(":")[0]].op)
         return [name if ":" in name else f"{name}:0" for name in names]
 
     def _read_branches(self, node: Node) -> None:

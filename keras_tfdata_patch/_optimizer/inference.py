@@ -20,11 +20,13 @@ def fingerprint(attrs: Attributes) -> Hashable:
     )
 
 
+def kind(value: Value) -> Hashable:
+    return value.dtype.name, None if value.shape.rank is None else tuple(value.shape)
+
+
 def describe(value: Value) -> Hashable:
     """Equal for two values of which the same is known."""
-    sizes = None if value.shape.rank is None else tuple(value.shape)
-    content = None if value.constant is None else value.constant.tobytes()
-    return value.dtype.name, sizes, content
+    return kind(value), None if value.constant is None else value.constant.tobytes()
 
 
 def _is_small(value: Value) -> bool:

@@ -1,7 +1,6 @@
 """Compiles a run of nodes into one XLA function."""
 
 import collections
-import dataclasses
 import hashlib
 import threading
 from collections.abc import Callable
@@ -55,12 +54,13 @@ def _name(run: Block, arguments: list[Value], constants: list[Value]) -> str:
     results = [value for node in run.nodes for value in node.outputs]
     numbers = {x: n for n, x in enumerate([*arguments, *constants, *results])}
     description = (
-        [inference.describe(dataclasses.replace(x, constant=None)) for x in arguments],
+        [inference.kind(value) for value in arguments],
         [inference.describe(value) for value in constants],
         [
             (n.type, inference.fingerprint(n.attrs), [numbers[x] for x in n.inputs])
             for n in run.nodes
         ],
+        [xla_ops.plain_limit(node) for node in run.nodes],
         [numbers[value] for value in run.outputs],
     )
     digest = hashlib.blake2b(repr(description).encode(), digest_size=12)

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.types import Graph, Op, Tensor
+from keras_tfdata_patch._optimizer import remapper
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 
 #: The name scope of the ops that the optimiser adds.
@@ -37,18 +38,22 @@ def needed(ops: Sequence[Op], outputs: Iterable[Tensor]) -> list[Op]:
 class Reader:
     """Reads one graph. Calls of pure functions are inlined, as TensorFlow will."""
 
-    def __init__(self, given: Iterable[tuple[Tensor, Value]] | None = None) -> None:
+    def __init__(
+        self, exact: bool, given: Iterable[tuple[Tensor, Value]] | None = None
+    ) -> None:
+        self._exact = exact
         self._is_inner = given is not None
         self._values = {tensor.name: value for tensor, value in given or ()}
         self._nodes: list[Node] = []
 
     def read(self, ops: Sequence[Op], outputs: Sequence[Tensor]) -> Block:
         """`ops` must be as `needed` gives them."""
-        awaited = {source for op in ops for source in op.control_inputs}
+        staying = {source for op in ops for source in op.control_inputs}
+        staying |= remapper.claimed(ops, self._exact)
         for op in ops:
             if op.type == "Placeholder" or self._is_huge_constant(op):
                 continue
-            results = None if op in awaited else self._copy(op)
+            results = None if op in staying else self._copy(op)
             for tensor, value in zip(op.outputs, results or self._pin(op), strict=True):
                 self._values[tensor.name] = value
         return Block(self._nodes, [self._value(tensor) for tensor in outputs])
@@ -84,7 +89,7 @@ class Reader:
         if op.type in _CONDITIONALS:
             return self._copy_conditional(op, inputs)
         if (callee := graph_internals.inlined_graph(op)) is not None:
-            return self._inline(read_function(callee, inputs), op)
+            return self._inline(read_function(callee, inputs, self._exact), op)
         attrs = graph_internals.attributes(op)
         if graph_internals.names_a_function(attrs):
             return None
@@ -93,7 +98,8 @@ class Reader:
     def _copy_conditional(self, op: Op, inputs: list[Value]) -> list[Value] | None:
         picker, *arguments = inputs
         graphs = graph_internals.branch_graphs(op)
-        branches = [b for graph in graphs if (b := read_function(graph, arguments))]
+        blocks = (read_function(graph, arguments, self._exact) for graph in graphs)
+        branches = [block for block in blocks if block]
         if len(branches) < len(graphs) or picker.shape.rank != 0:
             return None
         if op.type == "StatelessIf" and picker.dtype != tf.bool:
@@ -111,9 +117,11 @@ class Reader:
         return block.outputs
 
 
-def read_function(graph: Graph, arguments: Sequence[Value]) -> Block | None:
+def read_function(
+    graph: Graph, arguments: Sequence[Value], exact: bool
+) -> Block | None:
     """The body of a function of `arguments`, or `None` if an op in it must stay."""
-    reader = Reader(zip(graph.inputs, arguments, strict=True))
+    reader = Reader(exact, zip(graph.inputs, arguments, strict=True))
     block = reader.read(needed(graph.get_operations(), graph.outputs), graph.outputs)
     return None if any(node.pinned for node in block.nodes) else block
 

@@ -83,7 +83,7 @@ class Sizes:
             )
             if shape.rank and all(other == shape for other in others):
                 self._record(value, shape, set(shape))
-        if not _passes_sizes_on(node):
+        if not (_may_teach(node) and _passes_sizes_on(node)):
             return
         inputs = list(map(self._stand_in, node.inputs))
         # Only the primes among these matter, since other sizes are static.
@@ -99,6 +99,18 @@ class Sizes:
                 self._record(value, answer.shape, trusted)
                 if node.type in _MOVE_SIZES and value.dtype == tf.int32:
                     self._stand_ins[value].constant = answer.constant
+
+
+def _may_teach(node: Node) -> bool:
+    return any(
+        value.size is None
+        or (
+            node.type in _MOVE_SIZES
+            and value.dtype == tf.int32
+            and value.constant is None
+        )
+        for value in node.outputs
+    )
 
 
 def _passes_sizes_on(node: Node) -> bool:

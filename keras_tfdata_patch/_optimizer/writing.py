@@ -1,8 +1,6 @@
 """Adds nodes to the current graph, as ops."""
 
-import collections
 import functools
-from collections.abc import MutableMapping
 
 import tensorflow as tf
 
@@ -11,23 +9,37 @@ from keras_tfdata_patch._core.types import Op, Tensor
 from keras_tfdata_patch._optimizer import grappler
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 
-Tensors = MutableMapping[Value, Tensor]
+
+def fence(tensor: Tensor) -> Tensor:
+    """The same tensor, at which a kernel ends. Grappler removes it, so it is free."""
+    return tf.raw_ops.PreventGradient(input=tensor)
 
 
-def fence(tensor: Tensor, name: str | None = None) -> Tensor:
-    """The same tensor. Neither Grappler nor fusion reaches across, and it is free."""
-    return tf.raw_ops.PreventGradient(input=tensor, name=name)
+def opaque(tensor: Tensor, name: str | None = None) -> Tensor:
+    """The same tensor, of which Grappler knows only the shape."""
+    if (rank := tensor.shape.rank) is None:
+        return tf.raw_ops.PlaceholderWithDefault(input=tensor, shape=None, name=name)
+    return tf.ensure_shape(tensor, [None] * rank, name)
 
 
 def write(block: Block) -> list[Tensor]:
     """Gives the outputs. The old ops stay, unused, and TensorFlow prunes them."""
-    tensors: Tensors = {}
-    outputs = _write_block(block, tensors)
+    writer = _Writer({})
+    outputs = writer.write(block)
+    pinned = [
+        (node.pinned, [writer.tensor(value) for value in node.inputs])
+        for node in block.nodes
+        if node.pinned
+    ]
     # Last, so that an error before this leaves the function as it was.
-    for node in block.nodes:
-        if node.pinned:
-            _redirect(node.pinned, [_tensor(x, tensors) for x in node.inputs])
+    for op, inputs in pinned:
+        _redirect(op, inputs)
     return outputs
+
+
+def write_body(block: Block, arguments: dict[Value, Tensor]) -> list[Tensor]:
+    """The same, in a new function."""
+    return _Writer(arguments).write(block)
 
 
 def _redirect(op: Op, inputs: list[Tensor]) -> None:
@@ -36,40 +48,62 @@ def _redirect(op: Op, inputs: list[Tensor]) -> None:
             graph_internals.replace_input(op, position, new)
 
 
-def _tensor(value: Value, tensors: Tensors) -> Tensor:
-    return tensors[value] if value.tensor is None else value.tensor
+class _Writer:
+    """Writes one graph: the function, or one of its branches."""
+
+    def __init__(self, tensors: dict[Value, Tensor]) -> None:
+        self._tensors = tensors
+        #: Each graph makes those that it reads, because a capture costs more.
+        self._constants: dict[Value, Tensor] = {}
+
+    def write(self, block: Block) -> list[Tensor]:
+        for node in block.nodes:
+            if not node.pinned and node.type != "Const":
+                results = self._write_node(node)
+                self._tensors.update(zip(node.outputs, results, strict=True))
+        return [self.tensor(value) for value in block.outputs]
+
+    def tensor(self, value: Value) -> Tensor:
+        if value in self._tensors:
+            return self._tensors[value]
+        if (node := value.made_by("Const")) is None:
+            return value.tensor
+        if value not in self._constants:
+            (self._constants[value],) = graph_internals.add_op("Const", [], node.attrs)
+        return self._constants[value]
+
+    def _write_node(self, node: Node) -> list[Tensor]:
+        inputs = [self.tensor(value) for value in node.inputs]
+        if node.function:
+            # Grappler would not see the shapes, which decide how it rounds the rest.
+            results = zip(node.function(*inputs), node.outputs, strict=True)
+            return [tf.ensure_shape(tensor, value.shape) for tensor, value in results]
+        if node.branches:
+            outputs = self._write_conditional(node, *inputs)
+        else:
+            outputs = graph_internals.add_op(
+                node.type, _hidden(node, inputs), node.attrs
+            )
+        for value, tensor in zip(node.outputs, outputs, strict=True):
+            if not tensor.shape.is_fully_defined():
+                tensor.set_shape(value.shape)
+        return outputs
+
+    def _write_conditional(self, node: Node, picker: Tensor) -> list[Tensor]:
+        branches = [
+            functools.partial(_Writer(self._tensors).write, branch)
+            for branch in node.branches
+        ]
+        if node.type == "If":
+            return tf.nest.flatten(tf.cond(picker, *branches))
+        return tf.nest.flatten(tf.switch_case(picker, branches))
 
 
-def _write_block(block: Block, tensors: Tensors) -> list[Tensor]:
-    for node in block.nodes:
-        if not node.pinned:
-            results = _write_node(node, tensors)
-            for value, tensor in zip(node.outputs, results, strict=True):
-                if not tensor.shape.is_fully_defined():
-                    tensor.set_shape(value.shape)
-                tensors[value] = tensor
-    return [_tensor(value, tensors) for value in block.outputs]
-
-
-def _write_node(node: Node, tensors: Tensors) -> list[Tensor]:
-    inputs = [_tensor(value, tensors) for value in node.inputs]
-    if node.function:
-        # Grappler would not see the shapes, which decide how it rounds what follows.
-        return [tf.ensure_shape(x, x.shape) for x in node.function(*inputs)]
+def _hidden(node: Node, inputs: list[Tensor]) -> list[Tensor]:
     if node.type == "AddN":
         with tf.name_scope("terms"):  # Grappler sorts them by name.
-            inputs = [fence(x, f"{n:06}") for n, x in enumerate(inputs)]
-        return graph_internals.add_op(node.type, inputs, node.attrs)
-    if not node.branches:
-        inputs = [
-            fence(tensor) if grappler.would_merge(value, node) else tensor
-            for value, tensor in zip(node.inputs, inputs, strict=True)
-        ]
-        return graph_internals.add_op(node.type, inputs, node.attrs)
-    branches = [
-        functools.partial(_write_block, branch, collections.ChainMap({}, tensors))
-        for branch in node.branches
+            return [opaque(x, f"{n:06}") for n, x in enumerate(inputs)]
+    return [
+        opaque(tensor) if grappler.would_merge(value, node) else tensor
+        for value, tensor in zip(node.inputs, inputs, strict=True)
     ]
-    if node.type == "If":
-        return tf.nest.flatten(tf.cond(inputs[0], *branches))
-    return tf.nest.flatten(tf.switch_case(inputs[0], branches))

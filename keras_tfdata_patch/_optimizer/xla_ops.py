@@ -25,17 +25,17 @@ _MOVES = ("BroadcastTo", "ReverseV2", "Slice", "StridedSlice", "Tile", "Transpos
 
 #: The inputs whose values XLA compiles in. It would compile again for each value.
 COMPILED_IN: dict[str, slice] = {
-    **dict.fromkeys((*ELEMENTWISE, *ROUNDING, "Pack", "Unpack", "Bitcast"), slice(0)),
+    **dict.fromkeys((*ELEMENTWISE, *ROUNDING, "Pack", "Unpack"), slice(0)),
+    **dict.fromkeys(("Bitcast", "Complex"), slice(0)),
     **dict.fromkeys((*_MOVES, *VIEWS), slice(1, None)),
     **dict.fromkeys(("Pad", "PadV2"), slice(1, 2)),
-    "GatherNd": slice(0),
     "GatherV2": slice(2, None),
     "ConcatV2": slice(-1, None),
     "Fill": slice(1),
     "Range": slice(None),
     "Split": slice(1),
 }
-_ONLY_IN_LOWERINGS = ("Bitcast", "GatherNd", "Range")
+_ONLY_IN_LOWERINGS = ("Bitcast", "Complex", "Range")
 _DIVISIONS = ("Div", "FloorDiv", "FloorMod", "RealDiv")
 FASTER_WITH_CONSTANTS = (*_DIVISIONS, "GatherV2", "LeftShift", "RightShift")
 _EXTREMES = ("ClipByValue", "Maximum", "Minimum", "Relu", "Relu6")
@@ -44,36 +44,13 @@ _DTYPES = (
     *(tf.bool, tf.uint8, tf.uint16, tf.int8, tf.int16, tf.int32, tf.int64),
     *(tf.float32, tf.float64),
 )
-# TensorFlow's remapper, more so with oneDNN, fuses each with this many ops after it.
-_LEADERS = {
-    **dict.fromkeys(("Conv2D", "Conv3D", "DepthwiseConv2dNative"), 8),
-    **dict.fromkeys(("BatchMatMulV2", "FusedBatchNormV3", "MatMul"), 8),
-    **{"Rsqrt": 4, "Sigmoid": 1, "Tanh": 1},
-}
-_FOLLOWERS = """
-    Add AddN AddV2 BiasAdd Elu Erf LeakyRelu Mul Relu Relu6 Sigmoid Square Sub Tanh
-""".split()
-
-
-def fused_by_tensorflow(nodes: list[Node], exact: bool) -> set[Node]:
-    """The nodes that TensorFlow may merge into the kernel of one before them."""
-    reach: dict[Node | None, int] = {}
-    followers = set()
-    for node in nodes:
-        left = max((reach.get(value.node, 0) for value in node.inputs), default=0)
-        if left and node.type in _FOLLOWERS and not node.trusted:
-            followers.add(node)
-            reach[node] = left - 1 if exact or node.type == "BiasAdd" else 0
-        if node.type in _LEADERS and (exact or node.type not in ROUNDING):
-            reach[node] = max(reach.get(node, 0), _LEADERS[node.type])
-    return followers
 
 
 def objection(node: Node, exact: bool) -> str | None:
     """Why `node` must stay an ordinary graph op, or `None` if it need not."""
     values = [*node.inputs, *node.outputs]
     if node.pinned:
-        return "it has side effects, waits for an op that has, or is a loop"
+        return "it is a loop, has side effects, or TensorFlow merges it with others"
     if "Random" in node.type:
         return "XLA would draw other numbers"
     if node.type not in COMPILED_IN:
@@ -121,7 +98,30 @@ def _rounds_differently(node: Node) -> bool:
     # Which of 0.0 and -0.0 TensorFlow picks depends on whether the element is part
     # of a whole vector.
     has_tail = bool((result.size or 0) % _ELEMENTS_IN_A_VECTOR)
-    return node.type in ROUNDING or (node.type in _EXTREMES and has_tail)
+    may_tie = node.type in _EXTREMES and plain_limit(node) != "not zero"
+    return node.type in ROUNDING or (may_tie and has_tail)
+
+
+def plain_limit(node: Node) -> str | None:
+    """What is known of the constant that a `Maximum` or a `Minimum` compares with."""
+    if node.type not in ("Maximum", "Minimum"):
+        return None
+    limit = node.inputs[1].constant
+    if limit is None or np.isnan(limit).any():
+        return None
+    # TensorFlow takes subnormal numbers for zero.
+    return "not zero" if np.all(abs(limit) > 1e-37) else "a number"
+
+
+def instructions(node: Node) -> int:
+    """Roughly, for each element in a kernel."""
+    if node.type in (*VIEWS, *_MOVES, "Bitcast", "Unpack"):
+        return 0
+    if node.type in _EXTREMES:
+        return 2 if plain_limit(node) else 4
+    if node.type in (*_DIVISIONS, *ROUNDING):
+        return 4
+    return 2 if node.type in ("Add", "AddV2", "Cast", "Mul", "Sub") else 1
 
 
 def is_cheap_when_fused(node: Node) -> bool:
@@ -130,12 +130,14 @@ def is_cheap_when_fused(node: Node) -> bool:
 
 def cost_without_xla(node: Node) -> float:
     """Roughly, in units of one element written to a new tensor."""
-    if node.type in VIEWS:
+    if node.type in (*VIEWS, "Bitcast"):
         return 0
     written = sum(value.size or 0 for value in node.outputs)
     is_narrow = node.outputs[0].shape[-1:].num_elements() < _ELEMENTS_IN_A_VECTOR
-    if node.type in ("GatherNd", "GatherV2"):
+    if node.type == "GatherV2":
         return written * (8 if node.trusted else 2)
+    if node.type in ("ConcatV2", "Pack") and is_narrow:
+        return written * 8
     if node.type not in (*ELEMENTWISE, *ROUNDING) or node.type == "Cast":
         return written * (2 if is_narrow and node.type in _MOVES else 1)
     if any(value.size not in (1, written) for value in node.inputs):

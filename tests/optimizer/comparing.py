@@ -3,9 +3,11 @@
 import os
 from unittest import mock
 
+import keras
 import numpy as np
+import pytest
 import tensorflow as tf
-from helpers import start_seeded
+from helpers import graph_of, start_seeded
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_tfdata_patch import jit_compile
@@ -23,7 +25,7 @@ def traced(make, source, how):
 def report_of(dataset):
     while not hasattr(dataset, "_map_func"):
         dataset = dataset._input_dataset
-    return dataset._map_func._tfdata_trace.reports[0]
+    return graph_of(dataset)._tfdata_trace.reports[0]
 
 
 def arrays_of(dataset):
@@ -56,3 +58,24 @@ def compare(make, source, how, atol=None, rtol=0.0):
 
 def compiled_ops(report):
     return {op for part in report.compiled for op in part}
+
+
+def in_keras(function):
+    """Makes a function of `tf.*` ops one that calls Keras, which the passes need."""
+
+    def with_keras(*element):
+        keras.ops.cast(element[0], "int32")
+        return function(*element)
+
+    return tf.autograph.experimental.do_not_convert(with_keras)
+
+
+def quick(cases, count=1):
+    """Marks all but the first `count` cases as slow. A tuple holds arguments."""
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]),
+            marks=[pytest.mark.slow] * (index >= count),
+        )
+        for index, case in enumerate(cases)
+    ]

@@ -6,13 +6,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from comparing import compare, report_of, traced
+from comparing import compare, quick, report_of, traced
 from helpers import Dataset
 from keras import ops
 
 pytestmark = pytest.mark.once
 
-SHAPE = (4, 48, 64, 3)
+# The last leaves values over after the last whole vector.
+SHAPES = [(48, 64, 3), (48, 64, 3), (47, 63, 3)]
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 41.0, 255.0, 127.5, 1e-8, 1.2e-38, 1e-40]
 EDGES += [3e38, -3e38, 2.0**31, np.nan, np.inf, -np.inf]
 NUMBERS = [0.0, 1.0, -1.0, 2.0, 0.1, 0.7, 3.0, 41.0, 127.5, 255.0, 1e-8]
@@ -21,7 +22,7 @@ NUMBERS = [0.0, 1.0, -1.0, 2.0, 0.1, 0.7, 3.0, 41.0, 127.5, 255.0, 1e-8]
 def source_of(rng):
     """Ten samples, so that `batch(4)` ends in a short batch."""
     arrays = np.random.default_rng(rng.getrandbits(32))
-    shape = (10, *SHAPE[1:])
+    shape = (10, *rng.choice(SHAPES))
     noise = arrays.normal(0, 50, shape)
     floats = np.where(arrays.random(shape) < 0.2, arrays.choice(EDGES, shape), noise)
     pixels = arrays.integers(0, 256, shape, "uint8")
@@ -61,6 +62,31 @@ def whole(x):
     return ops.where(ops.isnan(x), 0.0, ops.clip(x, 0, 127))
 
 
+def watched(x, y):
+    """Side effects, which must keep their order, in the midst of arithmetic."""
+    z = x * y
+    first = tf.numpy_function(lambda z: np.float32(z.ndim), [z], tf.float32)
+    second = tf.numpy_function(lambda: np.float32(3), [], tf.float32)
+    with tf.control_dependencies([first]):
+        z = z + tf.ensure_shape(second, ())
+    return z * 0.7
+
+
+def twice(x, y):
+    """Equal conditionals with other constants, long enough to share a function."""
+    for number in (0.7, 0.1):
+
+        def long(x=x, number=number):
+            for _ in range(17):
+                x = x * number - 3
+            return x
+
+        x = ops.cond(coin(), long, lambda x=x: -x)
+    return x
+
+
+WEIGHTS = np.random.default_rng(0).normal(size=(3, 3, 3, 3)).astype("float32")
+BIAS = WEIGHTS[0, 0, 0]
 ARITHMETIC = [
     lambda x, y: x + y,
     lambda x, y: y + x,
@@ -94,15 +120,36 @@ SELECTIONS = [
     lambda x, y: ops.flip(x, 2),
     lambda x, y: ops.stack(ops.unstack(x, axis=-1)[::-1], -1),
     lambda x, y: ops.concatenate([x[:, 8:], x[:, :8] * 0.7], 1),
-    lambda x, y: ops.take(x, np.arange(64) // 2, axis=2),
+    lambda x, y: ops.take(x, np.arange(x.shape[2]) // 2, axis=2),
     lambda x, y: ops.take(ops.arange(128.0) / 7, ops.cast(whole(x), "int32")),
-    lambda x, y: ops.image.resize(x, SHAPE[1:3]),
-    lambda x, y: ops.reshape(ops.reshape(x * y, (-1, 48, 192)) * 0.7, (-1, *SHAPE[1:])),
+    lambda x, y: ops.image.resize(x, x.shape[1:3]),
+    lambda x, y: ops.reshape(ops.reshape(x * y, (-1, 9)) * 0.7, (-1, *x.shape[1:])),
     lambda x, y: tf.function(lambda z: z * 0.1, autograph=False)(x * y),
     lambda x, y: x + tf.random.uniform(tf.shape(x)[:1], seed=1)[:, None, None, None],
+    watched,
+    twice,
+    lambda x, y: (
+        ops.stack([x[..., 2], x[..., 0] * 0.7, x[..., 1]], -1)[..., 1, None] + x
+    ),
+    lambda x, y: ops.cast(ops.cast(ops.clip(x, 0, 255), "uint8"), "float32"),
+    through("int32", lambda n: n),
     through("float64", lambda x: x * 0.1 / 3 + 1),
     lambda x, y: through("int32", lambda n: (n * 77 - 999) // 7 % 50)(whole(x), y),
     lambda x, y: through("uint8", lambda n: ops.right_shift(n * 3, 2))(whole(x), y),
+]
+#: Exact by default. What they become under `jit_compile` has tests of its own.
+KERNELS = [
+    lambda x, y: ops.image.rgb_to_hsv(x),
+    lambda x, y: ops.image.hsv_to_rgb(x),
+    lambda x, y: ops.image.affine_transform(x, keras.random.normal((8,), 0, 0.5)[None]),
+    lambda x, y: ops.depthwise_conv(x, WEIGHTS[..., :1], padding="same"),
+    lambda x, y: ops.relu(ops.conv(x * 0.7, WEIGHTS, padding="same") + BIAS + x),
+    lambda x, y: ops.conv(x, WEIGHTS, padding="same") * y,
+    lambda x, y: ops.gelu(ops.matmul(x, WEIGHTS[0, 0]) + BIAS),
+    lambda x, y: ops.layer_normalization(x, BIAS, BIAS),
+    lambda x, y: ops.silu(x),
+    lambda x, y: x * ops.sigmoid(x),
+    lambda x, y: ops.maximum(x, x * 0.1),
 ]
 ROUNDED = [
     lambda x, y: ops.sqrt(ops.abs(x)),
@@ -114,6 +161,8 @@ ROUNDED = [
     lambda x, y: ops.sigmoid(x),
     lambda x, y: ops.power(ops.abs(x), 0.7),
     lambda x, y: x**3,
+    lambda x, y: x ** np.float32([2, 2, 2]),
+    lambda x, y: ops.exp(ops.clip(x, 1.0, 5.0)) - 1,
     lambda x, y: ops.mean(ops.abs(x), (1, 2), keepdims=True) + ops.abs(x),
     lambda x, y: ops.maximum(ops.max(x, (1, 2), keepdims=True), x),
 ]
@@ -155,23 +204,18 @@ def program(seed, steps, last=None):
     return lambda: tf.autograph.experimental.do_not_convert(function)
 
 
-def seeds(quick, all_of_them):
-    slow = (pytest.param(n, marks=pytest.mark.slow) for n in range(quick, all_of_them))
-    return [*range(quick), *slow]
-
-
-@pytest.mark.parametrize("seed", seeds(4, 300))
+@pytest.mark.parametrize("seed", quick(range(300), 4))
 def test_default_passes_change_no_bit(seed):
     source = source_of(random.Random(seed))
-    compare(program(seed, SELECTIONS + ROUNDED), source, "default")
+    compare(program(seed, SELECTIONS + ROUNDED + KERNELS), source, "default")
 
 
-@pytest.mark.parametrize("seed", seeds(1, 100))
+@pytest.mark.parametrize("seed", quick(range(100), 1))
 def test_jit_compile_changes_no_bit_of_arithmetic(seed):
     compare(program(-1 - seed, SELECTIONS), source_of(random.Random(seed)), "jit")
 
 
-@pytest.mark.parametrize("seed", seeds(1, 55))
+@pytest.mark.parametrize("seed", quick(range(55), 1))
 def test_jit_compile_only_rounds_the_rest(seed):
     """One such op comes last, since a comparison after it could go either way."""
     make = program(1000 + seed, SELECTIONS, ROUNDED[seed % len(ROUNDED)])

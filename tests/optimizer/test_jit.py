@@ -154,7 +154,7 @@ def test_weighted_layers_keep_the_fusion_of_tensorflow(caplog):
 
     with caplog.at_level(logging.INFO, "keras_tfdata_patch"):
         assert assert_same_as_plain(make, UNKNOWN) == 1
-    assert "product before it): BiasAdd, Relu" in caplog.text
+    assert "merges it with others): Conv2D, BiasAdd, Relu" in caplog.text
 
 
 def test_index_out_of_range_is_still_an_error():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.types import DType, Tensor
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Node, Value
 from keras_tfdata_patch._optimizer.writing import fence
@@ -16,6 +16,7 @@ _FEWEST_VALUES = 2**16
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = 10
+_HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
 # On the CPU, TensorFlow's `AUTO_SELECT` is Philox too.
 _PHILOX = (tf.random.Algorithm.PHILOX.value, tf.random.Algorithm.AUTO_SELECT.value)
 
@@ -37,40 +38,43 @@ def lower_normal(node: Node, editor: Editor) -> Sequence[Value] | None:
 
 def _normal(key: Tensor, counter: Tensor, shape: tuple[int, ...]) -> Tensor:
     size = math.prod(shape)
-    pairs = tf.reshape(fence(_philox(key, counter, -(-size // 4))), [-1])
+    rows = _side_by_side(tf.uint64, *_philox(key, counter, -(-size // 4)))
     # Box and Muller's transform makes two normal numbers of two uniform ones.
-    first, second = map(_uniform, _halves(pairs))
+    first, second = (_uniform(tf.cast(half, tf.uint32)) for half in _halves(rows))
     radius = tf.sqrt(-2 * tf.math.log(tf.maximum(first, 1e-7)))
     sine, cosine = _sine(second), _sine(tf.where(second < 0.75, 0.25, -0.75) + second)
-    words = (tf.bitcast(radius * x, tf.uint32) for x in (sine, cosine))
-    numbers = tf.reshape(tf.bitcast(fence(_joined(*words)), tf.float32), [-1])
-    return tf.reshape(fence(numbers)[:size], shape)
+    numbers = _side_by_side(tf.float32, radius * sine, radius * cosine)
+    return tf.reshape(numbers[:size] if size % 4 else numbers, shape)
 
 
-def _philox(key: Tensor, counter: Tensor, count: int) -> Tensor:
-    """`count` rows of 128 random bits."""
+def _side_by_side(dtype: DType, even: Tensor, odd: Tensor) -> Tensor:
+    """As complex numbers, since XLA's loops have one output, and `stack` is slow."""
+    pairs = fence(tf.complex(even, odd))
+    return fence(tf.reshape(tf.bitcast(pairs, dtype), [-1]))
+
+
+def _philox(key: Tensor, counter: Tensor, count: int) -> list[Tensor]:
+    """`count` times 128 random bits, in two float64 tensors."""
     low = counter[0] + tf.cast(tf.range(count), tf.uint64)
     high = counter[1] + tf.cast(low < counter[0], tf.uint64)
     a, b, c, d = *_halves(low), *_halves(high)
     steps = (np.arange(_ROUNDS)[:, None] * _KEY_STEPS).astype("uint32")
-    keys = tf.unstack(tf.reshape(tf.bitcast(key, tf.uint32) + steps, [-1]))
+    keys = tf.reshape(tf.cast(tf.bitcast(key, tf.uint32) + steps, tf.uint64), [-1])
+    keys = tf.unstack(keys)
     for first, second in zip(keys[::2], keys[1::2], strict=True):
         (a_low, a_high), (c_low, c_high) = (
-            _halves(tf.cast(word, tf.uint64) * np.uint64(multiplier))
+            _halves((word & _LOW_HALF) * np.uint64(multiplier))
             for word, multiplier in zip((a, c), _MULTIPLIERS, strict=True)
         )
         a, b, c, d = c_high ^ b ^ first, c_low, a_high ^ d ^ second, a_low
-    return tf.where([True, False], _joined(a, b)[:, None], _joined(c, d)[:, None])
+    return [
+        tf.bitcast(tf.bitwise.left_shift(upper, _HALF) | lower, tf.float64)
+        for lower, upper in ((a, b), (c, d))
+    ]
 
 
 def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
-    high = tf.bitwise.right_shift(x, np.uint64(32))
-    return tf.cast(x, tf.uint32), tf.cast(high, tf.uint32)
-
-
-def _joined(low: Tensor, high: Tensor) -> Tensor:
-    shifted = tf.bitwise.left_shift(tf.cast(high, tf.uint64), np.uint64(32))
-    return shifted | tf.cast(low, tf.uint64)
+    return x & _LOW_HALF, tf.bitwise.right_shift(x, _HALF)
 
 
 def _uniform(bits: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Makes histograms by counting, not by comparing each value with each bin."""
 
-import math
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -45,12 +44,16 @@ def count_one_hots(node: Node, editor: Editor) -> Sequence[Value] | None:
 
 
 def _count_rows(indices: Tensor, bins: int, dtype: DType) -> Tensor:
-    *rows, _ = indices.shape
-    total = math.prod(rows) * bins
+    *rows, length = indices.shape
     if indices.dtype != tf.int64:
         indices = tf.cast(indices, tf.int32)
-    starts = tf.reshape(tf.range(0, total, bins), [*rows, 1])
-    # `one_hot` ignores what is out of range, so that goes to a bin of its own.
-    is_valid = (indices >= 0) & (indices < bins)
-    places = tf.where(is_valid, tf.cast(indices, tf.int32) + starts, total)
-    return tf.cast(tf.reshape(count(places, total + 1)[:-1], [*rows, bins]), dtype)
+    # `one_hot` ignores what is out of range, and this op ignores what is too large.
+    places = tf.cast(
+        tf.where((indices >= 0) & (indices < bins), indices, bins), tf.int32
+    )
+    counts = tf.raw_ops.DenseBincount(
+        input=tf.reshape(places, (-1, length)),
+        size=bins,
+        weights=tf.zeros([0], tf.int32),
+    )
+    return tf.cast(tf.reshape(counts, [*rows, bins]), dtype)

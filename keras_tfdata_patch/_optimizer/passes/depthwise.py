@@ -1,10 +1,12 @@
 """Fills the vectors of TensorFlow's depthwise convolution."""
 
+import functools
 from collections.abc import Sequence
 
 import tensorflow as tf
 
 from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._optimizer import trials
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Node, Value
 
@@ -32,12 +34,24 @@ def image_filter_padding(node: Node) -> str | None:
 
 
 def batch_as_channels(node: Node, editor: Editor) -> Sequence[Value] | None:
-    """Each output is still the same sum in the same order, by the same kernel."""
     padding = image_filter_padding(node)
     if padding is None or node.inputs[0].shape[0] == 1:
         return None
+    images, kernel = (tuple(value.shape) for value in node.inputs)
+    if editor.exact and (None in kernel or not _is_exact(images, kernel, padding)):
+        return None
     editor.rewrites["a batch filtered as the channels of one image"] += 1
     return editor.call(_filter_as_one_image, *node.inputs, padding=padding)
+
+
+@functools.lru_cache
+def _is_exact(images: tuple[int, ...], kernel: tuple[int, ...], padding: str) -> bool:
+    """Each output should be the same sum in the same order, by the same kernel."""
+    return trials.agree(
+        lambda x, y: tf.nn.depthwise_conv2d(x, y, (1, 1, 1, 1), padding),
+        lambda x, y: _filter_as_one_image(x, y, padding),
+        (trials.noise(*images), trials.noise(*kernel)),
+    )
 
 
 def _filter_as_one_image(images: Tensor, kernel: Tensor, padding: str) -> Tensor:

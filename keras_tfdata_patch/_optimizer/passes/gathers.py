@@ -16,7 +16,7 @@ from keras_tfdata_patch._optimizer.writing import fence
 
 _LONGEST_SLICE = 4
 _FEWEST_VALUES = 2**15
-_DTYPES = (tf.float32, tf.int32, tf.int64, tf.uint8)
+_DTYPES = (tf.float32, tf.float64, tf.int32, tf.int64, tf.uint8)
 
 
 def check_then_gather(node: Node, editor: Editor) -> Sequence[Value] | None:
@@ -37,12 +37,15 @@ def check_then_gather(node: Node, editor: Editor) -> Sequence[Value] | None:
         if (policy and policy.s) or math.prod(params.shape[depth:]) > _LONGEST_SLICE:
             return None
         return editor.call(_gather_nd, params, indices)
-    if axes[0].constant is None or node.attrs["batch_dims"].i:
+    if axes[0].constant is None:
         return None
     axis = int(axes[0].constant) % params.shape.rank
     if math.prod(params.shape[axis + 1 :]) > _LONGEST_SLICE:
         return None
-    return editor.call(_gather, params, indices, axis=axis)
+    batch_dims = node.attrs["batch_dims"].i
+    if batch_dims < 0 or params.shape[:batch_dims] != indices.shape[:batch_dims]:
+        return None
+    return editor.call(_gather, params, indices, axis=axis, batch_dims=batch_dims)
 
 
 def _checked(indices: Tensor, limit: int) -> Tensor:
@@ -52,9 +55,9 @@ def _checked(indices: Tensor, limit: int) -> Tensor:
     return indices + tf.cast(nothing[0, 0], indices.dtype)
 
 
-def _gather(params: Tensor, indices: Tensor, axis: int) -> Tensor:
+def _gather(params: Tensor, indices: Tensor, axis: int, batch_dims: int) -> Tensor:
     indices = _checked(indices, params.shape[axis])
-    return tf.gather(fence(params), indices, axis=axis)
+    return tf.gather(fence(params), indices, axis=axis, batch_dims=batch_dims)
 
 
 def _gather_nd(params: Tensor, indices: Tensor) -> Tensor:

@@ -41,3 +41,18 @@ def cast_late(node: Node, editor: Editor) -> Sequence[Value] | None:
     assert wide.node is not None
     moved.shape = moved.shape.merge_with(node.outputs[0].shape)
     return [editor.add("Cast", [moved], wide.node.attrs)]
+
+
+def resize_bytes(node: Node, editor: Editor) -> Sequence[Value] | None:
+    """The kernel takes each value as a float32 anyway."""
+    if node.type != "ResizeBilinear":
+        return None
+    wide, size = node.inputs
+    narrow = bytes_of(wide)
+    if narrow is None or wide.dtype.name != "float32" or not wide.may_be_large:
+        return None
+    editor.rewrites["resized bytes, without a cast"] += 1
+    dtype = AttrValue(type=narrow.dtype.as_datatype_enum)
+    resized = editor.add(node.type, [narrow, size], {**node.attrs, "T": dtype})
+    resized.shape = resized.shape.merge_with(node.outputs[0].shape)
+    return [resized]

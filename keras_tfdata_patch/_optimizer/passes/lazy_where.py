@@ -1,4 +1,7 @@
-"""Makes a `where` on a scalar compute only the side that it picks."""
+"""Makes a `where` on a scalar compute only the side that it picks.
+
+What only one branch of a `cond` or a `switch` needs moves into it in the same way.
+"""
 
 import dataclasses
 
@@ -35,32 +38,37 @@ class _Side:
 
 
 def make_lazy(block: Block, editor: Editor, sizes: Sizes) -> None:
-    for node in block.nodes:
-        for branch in node.branches:
-            make_lazy(branch, editor, sizes)
-    top, sides = _Side(), dict[Node, tuple[_Side, _Side]]()
+    branches = [branch for node in block.nodes for branch in node.branches]
+    top, sides = _Side(), dict[Node, list[_Side]]()
     homes: dict[Node | None, _Side] = {value.node: top for value in block.outputs}
     for node in reversed(block.nodes):
         home = top if node.pinned else homes[node]
         home.nodes.append(node)
-        places = [home] * len(reads := node.reads())
+        always, choices = node.inputs, [each.free_values() for each in node.branches]
         if home.depth < _DEEPEST and _picks_a_whole_side(node, sizes):
-            sides[node] = _Side(home, home.depth + 1), _Side(home, home.depth + 1)
-            places[1:] = sides[node]
-        for value, place in zip(reads, places, strict=True):
-            homes[value.node] = homes.get(value.node, place).shared_with(place)
+            always, choices = node.inputs[:1], [[x] for x in node.inputs[1:]]
+        sides[node] = [_Side(home, home.depth + 1) for _ in choices]
+        for values, place in zip((always, *choices), (home, *sides[node]), strict=True):
+            for value in values:
+                homes[value.node] = homes.get(value.node, place).shared_with(place)
 
     def assemble(side: _Side) -> list[Node]:
         nodes = []
         for node in reversed(side.nodes):
-            inner = [assemble(each) for each in sides.get(node, ())]
-            if any(map(_is_worth_skipping, inner)):
+            inner = [assemble(each) for each in sides[node]]
+            if node.branches:
+                for branch, part in zip(node.branches, inner, strict=True):
+                    branch.nodes[:0] = part
+                nodes.append(node)
+            elif any(map(_is_worth_skipping, inner)):
                 nodes += _branch(node, inner, editor)
             else:
                 nodes += [*(each for part in inner for each in part), node]
         return nodes
 
     block.nodes = assemble(top)
+    for branch in branches:
+        make_lazy(branch, editor, sizes)
 
 
 def _picks_a_whole_side(node: Node, sizes: Sizes) -> bool:

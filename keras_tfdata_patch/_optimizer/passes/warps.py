@@ -4,12 +4,15 @@ TensorFlow's kernel finds the source of a pixel again for each channel, one at a
 time. This takes the same steps in the same order, on vectors, once per pixel.
 """
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core.types import DType, Tensor
+from keras_tfdata_patch._optimizer import trials
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Node, Value
 from keras_tfdata_patch._optimizer.passes.late_casts import bytes_of
@@ -17,35 +20,86 @@ from keras_tfdata_patch._optimizer.writing import fence
 
 # A frame of the fill value, wide enough for both neighbours of a point outside.
 _FRAME = 2
+# With these, no coordinate reaches 2**63.
+_LONGEST_SIDE = 2**15
+_LARGEST_NUMBER = 2.0**20
+_BYTES = {number.tobytes() for number in np.arange(256, dtype="float32")}
 
 
-def lower_warp(node: Node, editor: Editor) -> Sequence[Value] | None:
+def spell_out(node: Node, editor: Editor) -> Sequence[Value] | None:
     if node.type != "ImageProjectiveTransformV3":
         return None
     (images, transforms, _, fill), (result,) = node.inputs, node.outputs
     if (
         not (result.is_large and images.size and transforms.size)
         or images.size > tf.int32.max // 32
+        or max(*images.shape[1:3], *result.shape[1:3]) > _LONGEST_SIDE
         or images.dtype not in (tf.float32, tf.uint8, tf.int32)
         or transforms.shape not in ((1, 8), (images.shape[0], 8))
         or fill.shape.rank != 0
     ):
         return None
+    mode = node.attrs["fill_mode"].s.decode()
     interpolation = node.attrs["interpolation"].s.decode()
     if interpolation != "NEAREST" and images.dtype != tf.float32:
         return None
-    if fill.constant is not None and float(fill.constant) in range(256):
+    if editor.exact and not _is_exact(mode, interpolation):
+        return None
+    if fill.constant is not None and fill.constant.tobytes() in _BYTES:
         images = bytes_of(images) or images
-    editor.rewrites["lowered ImageProjectiveTransformV3"] += 1
+    editor.rewrites["ImageProjectiveTransformV3 on vectors"] += 1
     return editor.call(
-        _warp,
+        _warp_if_tame,
         images,
         transforms,
         fill,
         size=tuple(result.shape[1:3]),
-        mode=node.attrs["fill_mode"].s.decode(),
+        mode=mode,
         interpolation=interpolation,
         dtype=result.dtype,
+    )
+
+
+@functools.cache
+def _is_exact(mode: str, interpolation: str) -> bool:
+    scales = np.array([3, 3, 20, 3, 3, 20, 0.1, 0.1], "float32")
+    inputs = trials.noise(8, 11, 13, 3), trials.noise(8, 8) * scales, trials.noise()
+    settings = (17, 19), mode, interpolation, tf.float32
+    return trials.agree(
+        lambda x, transforms, fill: _kernel(x, transforms, fill, *settings),
+        lambda x, transforms, fill: _warp(x, transforms, fill, *settings),
+        inputs,
+    )
+
+
+def _warp_if_tame(
+    images: Tensor, transforms: Tensor, fill: Tensor, **settings: Any
+) -> Tensor:
+    """Beyond the limit, TensorFlow's result hangs on how its integers overflow."""
+    numbers = tf.concat([tf.reshape(transforms, [-1]), [fill]], 0)
+    return tf.cond(
+        tf.reduce_all(tf.abs(numbers) < _LARGEST_NUMBER),
+        lambda: _warp(images, transforms, fill, **settings),
+        lambda: _kernel(images, transforms, fill, **settings),
+    )
+
+
+def _kernel(
+    images: Tensor,
+    transforms: Tensor,
+    fill: Tensor,
+    size: tuple[int, int],
+    mode: str,
+    interpolation: str,
+    dtype: DType,
+) -> Tensor:
+    return tf.raw_ops.ImageProjectiveTransformV3(
+        images=tf.cast(images, dtype),
+        transforms=transforms,
+        output_shape=size,
+        fill_value=fill,
+        interpolation=interpolation,
+        fill_mode=mode,
     )
 
 
@@ -72,7 +126,7 @@ def _warp(
     corners = fence(corners + starts[:, None, None])
     rows = tf.reshape(images, (batch, height, width * channels))
     frame = (0, 0), (_FRAME, _FRAME), (_FRAME * channels, _FRAME * channels)
-    rows = tf.pad(rows, frame, constant_values=tf.cast(fill, images.dtype))
+    rows = tf.pad(fence(rows), frame, constant_values=tf.cast(fill, images.dtype))
     pixels = tf.reshape(fence(rows), (-1, channels))
 
     def read(offset: int) -> Tensor:
@@ -105,16 +159,16 @@ def _fold(z: Tensor, length: int, mode: str) -> Tensor:
         return z
     if length > 1 and mode == "REFLECT":
         period = 2.0 * length
-        below = period * tf.floor(-z / period) + z
+        periods = period * tf.floor(tf.abs(z) / period)
+        below, above = periods + z, z - periods
         below = tf.where(below < -length, below + period, -below - 1)
-        above = z - period * tf.floor(z / period)
         above = tf.where(above >= length, period - above - 1, above)
         z = tf.where(z < 0, below, tf.where(z > length - 1, above, z))
     elif length > 1 and mode == "WRAP":
-        below = z + length * (tf.floor(-z / (length - 1)) + 1)
-        above = z - length * tf.floor(z / (length - 1))
+        periods = tf.floor(tf.abs(z) / (length - 1))
+        below, above = z + length * (periods + 1), z - length * periods
         z = tf.where(z < 0, below, tf.where(z > length - 1, above, z))
-    return tf.minimum(tf.maximum(z, 0.0), length - 1.0)
+    return tf.where(z < 0, 0.0, tf.where(z > length - 1, length - 1.0, z))
 
 
 def _round_half_away(z: Tensor) -> Tensor:
@@ -124,7 +178,8 @@ def _round_half_away(z: Tensor) -> Tensor:
 
 
 def _framed(whole: Tensor, length: int) -> Tensor:
-    """The index of a row or column in the framed image. NaN is in the frame."""
+    """The index of a row or column in the framed image."""
     whole = tf.where(whole > -_FRAME, whole, -float(_FRAME))
     whole = tf.where(whole < length, whole, float(length))
-    return tf.cast(whole, tf.int32) + _FRAME
+    # The last bits of this sum are the integer. XLA's cast is not vectorised.
+    return tf.bitcast(whole + (2.0**23 + _FRAME), tf.int32) & 0x7FFFFF

@@ -1,0 +1,147 @@
+"""Times each case in each way of running it, side by side."""
+
+import functools
+import itertools
+import os
+import time
+from unittest import mock
+
+import cv2
+import keras
+import numpy as np
+import tensorflow as tf
+from image_layers import LAYERS
+from recipes import RECIPES
+from workloads import WORKLOADS
+
+from keras_tfdata_patch import jit_compile
+
+CASES = {case.name: case for case in (*RECIPES, *LAYERS, *WORKLOADS)}
+CORES = os.cpu_count()
+OFF, PLAIN, JIT, BY_HAND, PEER = "off", "plain", "jit", "tf", "Albumentations"
+ROUNDS = 5
+
+
+def dataset_of(case, way, threads=None, **options):
+    """`None` if the case cannot be run that way."""
+    make = case.in_tf if way == BY_HAND else case.in_keras
+    if make is None or (way == OFF and case.needs_passes):
+        return None
+    keras.utils.set_random_seed(0)
+    switch = {"KERAS_TFDATA_PATCH_OPTIMIZE": "0" if way == OFF else "1"}
+    with mock.patch.dict(os.environ, switch):
+        wrap = jit_compile if way == JIT else lambda function: function
+        dataset = case.dataset(make, wrap, threads, **options)
+    settings = tf.data.Options()
+    # It would work ahead while the others are timed.
+    settings.autotune.enabled = False
+    settings.experimental_optimization.inject_prefetch = False
+    settings.experimental_optimization.map_parallelization = False
+    return dataset.with_options(settings)
+
+
+def one_thread():
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+    cv2.setNumThreads(0)
+
+
+def seconds_per_step(step, seconds, clock):
+    start = clock()
+    for count in itertools.count(1):
+        step()
+        if (elapsed := clock() - start) > seconds:
+            return elapsed / count
+
+
+def stepper(case, way):
+    """A function that makes one batch, or `None`."""
+    if way != PEER:
+        dataset = dataset_of(case, way)
+        return None if dataset is None else functools.partial(next, iter(dataset))
+    if case.in_albumentations is None:
+        return None
+    transform, rows = case.in_albumentations(), case.rows
+    return lambda: [transform(row) for row in rows]
+
+
+def cpu_milliseconds(name, ways, seconds):
+    """For one sample on one thread, in each of `ways`."""
+    case = CASES[name]
+    one_thread()
+    steps = {way: step for way in ways if (step := stepper(case, way))}
+    first = {way: tf.nest.flatten(step()) for way, step in steps.items()}
+    for got, want in zip(first[PLAIN], first.get(OFF, first[PLAIN]), strict=True):
+        np.testing.assert_array_equal(got, want, "the passes changed a result")
+    case.check(functools.partial(dataset_of, case), BY_HAND, JIT)
+    for way in steps.keys() - {OFF}:
+        for _ in range(case.warm_up):
+            steps[way]()
+    seconds *= (5 if case.warm_up > 1 else 1) / ROUNDS
+    rounds = [
+        [seconds_per_step(step, seconds, time.process_time) for step in steps.values()]
+        for _ in range(ROUNDS)
+    ]
+    # Where each batch does other work, a median would leave out the dear ones.
+    typical = (np.mean if case.warm_up > 1 else np.median)(rounds, axis=0)
+    return dict(zip(steps, typical / case.count * 1000, strict=True))
+
+
+def seconds_to_first_batch(name, way):
+    start = time.process_time()
+    stepper(CASES[name], way)()
+    return time.process_time() - start
+
+
+class _Samples:
+    def __init__(self, case):
+        self._rows, self._transform = case.rows, case.in_albumentations()
+
+    def __len__(self):
+        return 10**6
+
+    def __getitem__(self, index):
+        return self._transform(self._rows[index % len(self._rows)])
+
+
+def _in_data_loader(case):
+    import torch.utils.data
+
+    cv2.setNumThreads(0)
+    return torch.utils.data.DataLoader(_Samples(case), case.count, num_workers=CORES)
+
+
+def _in_grain(case):
+    import grain
+
+    transform = case.in_keras(1.0)
+
+    def natively(element):
+        result = transform(keras.ops.convert_to_tensor(element))
+        return keras.ops.convert_to_numpy(result)
+
+    natively(case.element)  # Keras's layers must be built before threads share them.
+    dataset = grain.MapDataset.source([case.element]).repeat().map(natively)
+    return dataset.to_iter_dataset(grain.ReadOptions(CORES, CORES))
+
+
+def samples_per_second(name, way, seconds):
+    """On all cores."""
+    case = CASES[name]
+    loader = {PEER: _in_data_loader, "Grain": _in_grain}.get(way)
+    dataset = loader(case) if loader else dataset_of(case, way, CORES)
+    if dataset is None:
+        return None
+    step = functools.partial(next, iter(dataset))
+    for _ in range(case.warm_up + 2 * CORES):
+        step()
+    return case.count / seconds_per_step(step, seconds, time.perf_counter)
+
+
+def names():
+    """Those of the cases in each group, with where the libraries differ."""
+    groups = {"recipes": RECIPES, "layers": LAYERS, "workloads": WORKLOADS}
+    return {
+        group: {case.name: getattr(case, "difference", "") for case in cases}
+        for group, cases in groups.items()
+    }
