@@ -14,15 +14,13 @@ from keras.src import backend as _backend
 from keras.src.backend import config as _config
 from keras.src.backend.common import dtypes as _dtypes
 
+from keras_tfdata_patch._compat import UnsupportedBackendError
 from keras_tfdata_patch._compat.attributes import require_attributes
 from keras_tfdata_patch._patching import MissingTargetError, resolve
 
 NATIVE: str = _config.backend()
 if NATIVE not in ("jax", "tensorflow", "torch"):
-    raise MissingTargetError(
-        f"the '{NATIVE}' backend is not supported. Set `KERAS_BACKEND` to "
-        "'jax', 'torch' or 'tensorflow'"
-    )
+    raise UnsupportedBackendError(f"the '{NATIVE}' backend is not supported")
 
 _TENSORFLOW = "keras.src.backend.tensorflow"
 _tensorflow = importlib.import_module(_TENSORFLOW)
@@ -95,7 +93,14 @@ def op_class(path: str) -> Any:
     return cls
 
 
-KerasDataLayer = resolve("keras.src.layers.preprocessing.data_layer:DataLayer")
+_PREPROCESSING = "keras.src.layers.preprocessing"
+#: The base class of Keras's preprocessing layers, which 3.12 renamed.
+DATA_LAYER = (
+    f"{_PREPROCESSING}.tf_data_layer:TFDataLayer"
+    if hasattr(resolve(_PREPROCESSING), "tf_data_layer")
+    else f"{_PREPROCESSING}.data_layer:DataLayer"
+)
+KerasDataLayer = resolve(DATA_LAYER)
 ImageLayer = resolve(
     "keras.src.layers.preprocessing.image_preprocessing."
     "base_image_preprocessing_layer:BaseImagePreprocessingLayer"

@@ -142,7 +142,7 @@ PATCHES = (
         while_tracing=True,
     ),
     Patch(
-        "keras.src.layers.preprocessing.data_layer:DataLayer",
+        keras_internals.DATA_LAYER,
         "__call__",
         preprocessing.call_data_layer,
         reason="It casts ids, labels and masks, and switches a shared instance.",

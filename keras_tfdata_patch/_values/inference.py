@@ -78,11 +78,12 @@ def _detached(value: Any) -> Any:
 @around
 def infer_for_keras(original: Function, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The backend's `compute_output_spec`. Its callers expect only tensors."""
-    return keras.tree.map_structure(
-        lambda leaf: Known(leaf) if types.is_python_value(leaf) else leaf,
-        _infer(fn, args, kwargs),
-        none_is_leaf=False,
-    )
+
+    def hold_place(leaf: Any) -> Any:
+        is_value = leaf is not None and types.is_python_value(leaf)
+        return Known(leaf) if is_value else leaf
+
+    return keras.tree.map_structure(hold_place, _infer(fn, args, kwargs))
 
 
 @around

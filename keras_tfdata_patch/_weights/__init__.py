@@ -1,5 +1,6 @@
 """Keeps variables native, and lets graphs follow their values."""
 
+from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Patch
 from keras_tfdata_patch._weights import variables
@@ -47,7 +48,7 @@ PATCHES = (
         needed=native.is_foreign,
     ),
     Patch(
-        "keras.src.layers.preprocessing.data_layer:DataLayer",
+        keras_internals.DATA_LAYER,
         "convert_weight",
         variables.follow_adapted_state,
         reason="`Normalization` keeps its statistics in tensors, not variables.",
