@@ -1,5 +1,6 @@
 """What many test files share."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -25,6 +26,13 @@ def only_on(*backends):
 
 
 foreign_only = only_on("jax", "torch")
+
+
+def needs(name):
+    """For a test of something, such as `ops.isin`, that older Keras releases lack."""
+    *path, last = name.split(".")
+    is_there = hasattr(functools.reduce(getattr, path, keras), last)
+    return pytest.mark.skipif(not is_there, reason=f"This Keras has no `{name}`")
 
 
 def start_seeded(seed):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras.src import backend as _backend
 from keras.src.backend import config as _config
 from keras.src.backend.common import dtypes as _dtypes
@@ -159,9 +160,12 @@ def _stand_in_for_values() -> Any:
 SHAPELESS = _stand_in_for_values()
 
 
-def native_keeps_64_bits() -> bool:
+def native_keeps_64_bits(has_dtype: Callable[[np.dtype[Any]], bool]) -> bool:
     """Whether native ops promote to 64 bits when an argument has them."""
-    return bool(_dtypes.result_type("float64") == "float64")
+    if _dtypes.result_type("float64") != "float64":
+        return False
+    # 3.10 never narrows a dtype itself, and leaves that to the backend.
+    return HAS_X64_MODE or has_dtype(np.dtype("float64"))
 
 
 def answer_explicit_x64(applies: Callable[[], bool]) -> Callable[[Any], Any]:

@@ -11,6 +11,12 @@ IMAGE_OPS = "keras.src.ops.image"
 densify_boxes = resolve(
     f"{IMAGE_LAYERS}.bounding_boxes.validation:densify_bounding_boxes"
 )
+_USED = densify_boxes.__code__.co_names
+#: Older releases pad ragged labels to the shape of boxes, so to four for each image.
+SWAPS_PADDED_SHAPES = [x for x in _USED if x.endswith("_shape")] == [
+    "_classes_shape",
+    "_box_shape",
+]
 require_attributes({"keras.utils:FeatureSpace": "_check_if_built"})
 
 

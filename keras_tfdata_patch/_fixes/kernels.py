@@ -57,7 +57,7 @@ def _in_full_precision(original: Function, x: TensorLike, *args: Any, **kw: Any)
 
 
 # These refuse integers, or compute with them and so round the result down.
-_in_floats = _casting(_float, "x")
+_in_floats = _casting(_float, "x", "logits")
 fixes("math", "rfft")(_in_floats)
 fixes("nn", "moments", "sparsemax", "tanh_shrink")(_in_floats)
 fixes("numpy", "geomspace")(_casting(_float, "start", "stop"))

@@ -105,6 +105,23 @@ def _unique(original: Function, x: TensorLike, *args: Any, **kwargs: Any) -> Any
     return tf.nest.pack_sequence_as(results, [values, *rest])
 
 
+@fixes("numpy", "quantile")
+def _several_quantiles(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Older releases transpose by a `deque`, which a graph does not take."""
+    given = arguments_of(original, *args, **kwargs)
+    try:
+        return original(**given)
+    except ValueError as error:
+        if "deque" not in str(error):
+            raise
+
+    def one(q: Tensor) -> Any:
+        return original(**given | {"q": q})
+
+    levels = as_tensor(given["q"])
+    return tf.map_fn(one, levels, fn_output_signature=one(levels[0]).dtype)
+
+
 @fixes("numpy", "percentile", "quantile")
 def _quantile(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Keras gives a neighbour a weight of 0, which is NaN if it is infinite."""

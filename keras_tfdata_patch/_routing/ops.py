@@ -187,7 +187,7 @@ def _before_cast(value: Any) -> Any:
 def _convert_arguments(arguments: Nest) -> Any:
     arguments = tensors.map_leaves(tensors.to_tensorflow, narrowing.restored(arguments))
     with scopes.natively():
-        keeps_64_bits = keras_internals.native_keeps_64_bits()
+        keeps_64_bits = keras_internals.native_keeps_64_bits(native.has_dtype)
     if not keeps_64_bits and not any(map(dtypes.is_64_bit, tensors.leaves(arguments))):
         arguments = tensors.map_leaves(dtypes.narrow, arguments)
     return tensors.map_leaves(_as_callback, arguments)

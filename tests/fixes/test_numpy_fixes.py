@@ -21,7 +21,7 @@ def test_gcd_and_lcm_broadcast(name, dtype):
 
 def test_gcd_refuses_floats():
     with pytest.raises(TypeError, match="must be integers"):
-        batched(ops.gcd, X, X)
+        batched(op_named("gcd"), X, X)
 
 
 @pytest.mark.parametrize("name", ["isfinite", "isinf", "isnan"])
@@ -49,7 +49,8 @@ def test_sum_of_uint8_has_the_native_dtype():
 @pytest.mark.parametrize("wanted", [[3, 3, 8], []])
 def test_isin(wanted, invert):
     ids, wanted = np.array([[1, 3], [8, 2]], "int32"), np.array(wanted, "int32")
-    actual = batched(lambda x: ops.isin(x, wanted, invert=invert), ids)
+    isin = op_named("isin")
+    actual = batched(lambda x: isin(x, wanted, invert=invert), ids)
     assert_array_equal(actual, np.isin(ids, wanted, invert=invert), strict=True)
 
 

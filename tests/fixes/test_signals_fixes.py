@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.signal
-from fix_helpers import without_sizes
+from fix_helpers import op_named, without_sizes
 from helpers import foreign_only, mapped
 from keras import ops
 from numpy.lib.stride_tricks import sliding_window_view
@@ -49,8 +49,10 @@ def test_bartlett_of_a_length_from_the_element(length):
     assert_allclose(mapped(ops.bartlett, length), np.bartlett(length), atol=1e-6)
 
 
-def test_windows_of_one_sample():
-    def windows(n):
-        return ops.blackman(n), ops.hamming(n), ops.hanning(n), ops.kaiser(n, 2.0)
-
-    assert_array_equal(mapped(windows, 1), np.ones((4, 1)))
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("blackman", ()), ("hamming", ()), ("hanning", ()), ("kaiser", (2.0,))],
+)
+def test_windows_of_one_sample(name, arguments):
+    window = op_named(name)
+    assert_array_equal(mapped(lambda n: window(n, *arguments), 1), [1])

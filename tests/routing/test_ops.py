@@ -14,6 +14,7 @@ from helpers import (
     foreign_only,
     graph_of,
     mapped,
+    needs,
     only_on,
     to_numpy,
 )
@@ -140,7 +141,9 @@ FINE = 1 + np.arange(3) * 2.0**-40
         (lambda table, x: ops.subtract(x, ops.convert_to_tensor(table)), [0, 0, 0]),
         (lambda table, x: x - ops.array(table.tolist()), [0, 0, 0]),
         (lambda table, x: ops.cast(table, table.dtype.name) == x[1], [0, 1, 0]),
-        (lambda table, x: ops.isin(x, table[1:]), [0, 1, 1]),
+        pytest.param(
+            lambda table, x: ops.isin(x, table[1:]), [0, 1, 1], marks=needs("ops.isin")
+        ),
     ],
 )
 def test_64_bit_constant_keeps_its_bits_until_it_meets_the_element(fn, expected, table):

@@ -105,6 +105,8 @@ def call(original: Function, layer: Layer, data: Nest, training: Any = True) -> 
 
 def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -> Any:
     boxes = sample.get("bounding_boxes")
+    if isinstance(boxes, dict) and layer_internals.SWAPS_PADDED_SHAPES:
+        _pad(boxes)
     if isinstance(boxes, dict) and isinstance(boxes.get("boxes"), tf.Tensor):
         boxes["boxes"] = _with_four_columns(boxes["boxes"])
     pictures = {key: sample[key] for key in _PICTURES if key in sample}
@@ -140,6 +142,14 @@ def _call_on_equal_sizes(
             outputs[key], ragged_rank=x.ragged_rank, row_splits_dtype=x.row_splits.dtype
         )
     return outputs
+
+
+def _pad(boxes: dict[str, Nest]) -> None:
+    corners: Any = boxes.get("boxes")
+    labels: Any = boxes.get("labels")
+    if ragged.is_ragged(corners) and ragged.is_ragged(labels):
+        boxes["boxes"] = corners.to_tensor(shape=[*corners.shape[:-1], 4])
+        boxes["labels"] = labels.to_tensor(-1)
 
 
 def _with_four_columns(boxes: TensorLike) -> TensorLike:
