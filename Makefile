@@ -1,16 +1,27 @@
 PYTHON ?= python3
 BACKENDS ?= jax torch tensorflow
-OLDER_KERAS := 3.15.1 3.12.4
+# Each has its pins in tests/versions, and an interpreter: a version or a path.
+SETS := oldest middle newest
+PYTHON_oldest ?= 3.11
+PYTHON_middle ?= 3.12
+PYTHON_newest ?= 3.13
+# Each is laid over the Keras of .venv.
+OTHER_KERAS := 3.11.3 3.12.4 3.14.1 3.15.1
 TORCH := torch==2.13.0
 TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
 
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
+VENV := .venv
+PYTEST = OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -q -n auto --dist worksteal $(SLOW)
 FOREIGN := $(filter-out tensorflow,$(BACKENDS))
-# The backends for the older releases. JAX takes twice as long as PyTorch.
+# The backends for an older Keras in .venv. JAX takes twice as long as PyTorch.
 ON_OLDER := $(or $(lastword $(FOREIGN)),$(BACKENDS))
+# The backends for a set. Only JAX is tied to the TensorFlow beside it.
+ON_SETS := $(or $(firstword $(FOREIGN)),$(BACKENDS))
 CORE := core and not process
+CORE_TESTS = $(PYTEST) -m '$(CORE)' --ignore tests/conformance
+KERAS_TARGETS := $(OTHER_KERAS:%=test-keras-%) test-keras-nightly
 KERAS_3_15 := $(CURDIR)/.venv/keras-3.15.1
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 # Without cached bytecode, each new interpreter compiles the frameworks again.
@@ -21,7 +32,8 @@ each = $(if $(1),,$(error `make $@` needs a backend that BACKENDS="$(BACKENDS)" 
 	for backend in $(1); do \
 	echo "== $@ on $$backend"; BACKENDS='$(1)' KERAS_BACKEND=$$backend $(2) || exit 1; done
 
-.PHONY: demo test test-newest test-older test-third-party test-keras-slice test-all
+.PHONY: demo test test-suite test-third-party test-keras-slice test-all
+.PHONY: $(SETS:%=test-%) $(KERAS_TARGETS) .venv/keras-nightly/ready
 .PHONY: check test-gpu keras-tests lint bench docs
 .NOTPARALLEL:
 
@@ -29,22 +41,29 @@ demo: .venv/ready
 	@$(call each,$(FOREIGN),$(BIN)/python examples/demo.py)
 
 check: lint
-	@$(call each,$(ON_OLDER),$(PYTEST) -m '$(CORE)' --ignore tests/conformance)
+	@$(call each,$(ON_OLDER),$(CORE_TESTS))
 
-test: test-newest test-older test-third-party test-keras-slice
+test: test-suite test-oldest test-third-party test-keras-slice
 
-test-all: PYTEST += --slow
+test-all: SLOW := --slow
 test-all: ON_OLDER := $(BACKENDS)
+test-all: ON_SETS := $(BACKENDS)
 test-all: CORE := core
-test-all: test
+test-all: DEEP := yes
+test-all: test $(SETS:%=test-%) $(OTHER_KERAS:%=test-keras-%)
 
-test-newest: .venv/ready
+test-suite: .venv/ready
 	@$(call each,$(BACKENDS),$(PYTEST))
 
-test-older: $(OLDER_KERAS:%=.venv/keras-%/ready)
-	@for version in $(OLDER_KERAS); do \
-		export PYTHONPATH=$(CURDIR)/.venv/keras-$$version; echo "== Keras $$version"; \
-		$(call each,$(ON_OLDER),$(PYTEST) -m '$(CORE)' --ignore tests/conformance); done
+# DEEP=yes adds the wings that depend most on the insides of TensorFlow.
+$(SETS:%=test-%): VENV = .venv/$*
+$(SETS:%=test-%): test-%: .venv/%/ready
+	$(if $(filter torch,$(ON_SETS)),$(call install_torch,$(VENV)))
+	@$(call each,$(ON_SETS),$(CORE_TESTS))
+	$(if $(DEEP),@$(call each,$(ON_SETS),$(PYTEST) -m 'not core' tests/datasets tests/optimizer))
+
+$(KERAS_TARGETS): test-keras-%: .venv/keras-%/ready
+	@export PYTHONPATH=$(CURDIR)/$(<D); $(call each,$(ON_OLDER),$(CORE_TESTS))
 
 test-third-party: .venv/keras-3.15.1/ready .venv/third-party/ready
 	@export PYTHONPATH=$(KERAS_3_15):$(CURDIR)/.venv/third-party; \
@@ -82,19 +101,32 @@ bench: .venv/bench/ready
 
 # PyPI's torch for Linux needs several GB of CUDA, so take the CPU build: from
 # a folder of wheels if pip is set up with one, or else from PyTorch's index.
+define install_torch
+	$(BIN)/pip --python $(1) install --quiet --no-deps --no-index $(TORCH) 2>/dev/null || \
+		$(BIN)/pip --python $(1) install --quiet --no-deps --index-url $(TORCH_CPU_INDEX) $(TORCH)
+	@grep -Eq '^cuda.*= None' $(1)/lib/python*/site-packages/torch/version.py || \
+		{ echo "$(TORCH) in $(1) is a CUDA build. Remove it, and run make again."; exit 1; }
+	$(BIN)/uv pip install --quiet --python $(1) $(TORCH)
+endef
+
 .venv/ready: setup.cfg requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
-	$(BIN)/pip install --quiet --no-deps --no-index $(TORCH) 2>/dev/null || \
-		$(BIN)/pip install --quiet --no-deps --index-url $(TORCH_CPU_INDEX) $(TORCH)
-	@grep -Eq '^cuda.*= None' .venv/lib/python*/site-packages/torch/version.py || \
-		{ echo "$(TORCH) in .venv is a CUDA build. Remove it, and run make again."; exit 1; }
+	$(call install_torch,.venv)
 	$(INSTALL) $(TORCH) -r requirements-dev.txt -e '.[jax,torch]'
+	touch $@
+
+$(SETS:%=.venv/%/ready): .venv/%/ready: tests/versions/%.txt .venv/ready
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON_$*) $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) -r $< -r requirements-dev.txt uv -e '.[jax]'
 	touch $@
 
 .venv/keras-%/ready: .venv/ready
 	$(INSTALL) --no-deps --target $(@D) keras==$*
 	touch $@
+
+.venv/keras-nightly/ready: .venv/ready
+	$(INSTALL) --no-deps --target $(@D) --upgrade --prerelease allow keras-nightly
 
 .venv/third-party/ready: tests/third_party/requirements.txt .venv/ready
 	$(INSTALL) --no-deps --target $(@D) -r $<

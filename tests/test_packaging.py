@@ -1,16 +1,21 @@
-"""The package installs, and works outside the checkout."""
+"""The package installs, works outside the checkout, and knows its supported range."""
 
 import configparser
+import re
 import shutil
 import subprocess
 import sys
+import warnings
 import zipfile
 
+import keras
 import pytest
+import tensorflow as tf
 from helpers import ROOT, run_python
 from packaging.requirements import Requirement
 
 import keras_tfdata_patch
+from keras_tfdata_patch._install import TESTED, warn_if_untested
 
 pytestmark = [pytest.mark.once, pytest.mark.process]
 
@@ -74,3 +79,55 @@ def test_only_an_extra_brings_tensorflow(platform, machine, build):
     assert names(config["options"]["install_requires"]) == {"keras", "numpy"}
     for backend in ("jax", "torch"):
         assert names(config["options.extras_require"][backend]) == {backend, build}
+
+
+@pytest.mark.parametrize("name", TESTED)
+def test_supported_range_is_the_same_everywhere(name):
+    oldest, newest = TESTED[name]
+
+    def found(pattern, path):
+        return set(re.findall(pattern, (ROOT / path).read_text(), re.I))
+
+    requirement = rf"{name}(?:-cpu)?[>=]=(\d+\.\d+)"
+    assert found(requirement, "setup.cfg") == {oldest}
+    assert found(requirement, "tests/versions/oldest.txt") == {oldest}
+    assert found(rf"{name} (\d\.\d+) to (\d\.\d+)", "README.md") == {(oldest, newest)}
+
+
+@pytest.mark.parametrize(
+    ("keras_version", "tf_version", "named"),
+    [
+        (f"{TESTED['Keras'][0]}.0", f"{TESTED['TensorFlow'][0]}.0", None),
+        (f"{TESTED['Keras'][1]}.9", f"{TESTED['TensorFlow'][1]}.1rc0", None),
+        ("3.100.0.dev1", TESTED["TensorFlow"][1], "Keras 3.100.0.dev1,"),
+        (TESTED["Keras"][1], "2.9.0", "with TensorFlow 2.9.0,"),
+        ("4.0.0", "3.0.0", "Keras 4.0.0 and TensorFlow 3.0.0,"),
+    ],
+)
+def test_only_untested_releases_warn(keras_version, tf_version, named, monkeypatch):
+    monkeypatch.setattr(keras, "__version__", keras_version)
+    monkeypatch.setattr(tf, "__version__", tf_version)
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        warn_if_untested()
+    assert [named in str(x.message) for x in seen] == ([True] if named else [])
+
+
+def test_newer_keras_gets_one_warning_at_the_import():
+    program = """
+        import importlib, warnings, keras
+        keras.__version__ = "4.0.0"
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            import keras_tfdata_patch
+            importlib.reload(keras_tfdata_patch)
+        print([(x.filename, "Keras 4.0.0" in str(x.message)) for x in seen])
+    """
+    assert run_python(program).stdout == "[('<string>', True)]\n"
+
+
+def test_unsupported_backend_is_not_blamed_on_the_release():
+    result = run_python(
+        "import keras_tfdata_patch\n", check=False, KERAS_BACKEND="numpy"
+    )
+    message = result.stderr.splitlines()[-1]
+    assert "the 'numpy' backend is not supported. Set `KERAS_BACKEND` to" in message
+    assert "install" not in message.lower()

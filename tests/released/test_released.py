@@ -13,25 +13,36 @@ from helpers import to_numpy
 import keras_tfdata_patch
 
 pytestmark = pytest.mark.core
-FOLDER = Path(__file__).parent / "0.1.1"
-EXPECTED = np.load(FOLDER / "expected.npz")
 
 
-def test_model_with_a_data_layer_and_python_values():
-    model = keras.saving.load_model(FOLDER / "model.keras")
+@pytest.fixture(
+    params=sorted(Path(__file__).parent.glob("*.*.*/")), ids=lambda x: x.name
+)
+def folder(request):
+    return request.param
+
+
+@pytest.fixture
+def expected(folder):
+    with np.load(folder / "expected.npz") as arrays:
+        return dict(arrays)
+
+
+def test_model_with_a_data_layer_and_python_values(folder, expected):
+    model = keras.saving.load_model(folder / "model.keras")
     grid, height, width = to_numpy(model(programs.IMAGES))
-    np.testing.assert_allclose(grid, EXPECTED["grid"], atol=1e-6)
+    np.testing.assert_allclose(grid, expected["grid"], atol=1e-6)
     assert (height, width) == (2, 3)
     assert (model.layers[1].seed, model.layers[1].device) == (1, None)
 
 
 @pytest.mark.parametrize("name", programs.pipelines())
-def test_iterator_goes_on_with_its_stream(name):
+def test_iterator_goes_on_with_its_stream(name, folder, expected):
     tf.random.set_seed(None)  # It would enter the order of a shuffle.
     iterator = iter(programs.pipelines()[name])
-    tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / name)).assert_consumed()
+    tf.train.Checkpoint(iterator=iterator).read(str(folder / name)).assert_consumed()
     following = [next(iterator) for _ in range(programs.FOLLOWING)]
-    np.testing.assert_array_equal(following, EXPECTED[name])
+    np.testing.assert_array_equal(following, expected[name])
 
 
 @pytest.mark.parametrize(
