@@ -180,7 +180,7 @@ def test_batches_of_samples_in_which_no_size_is_known(name, data_format, pinned)
     assert_same(actual, expected_of(name, layer, stacked(*samples)))
 
 
-@each_layer(leave_out=MIXERS)
+@each_layer(leave_out={*MIXERS, "Equalization"})
 def test_ragged_batches_of_images_masks_and_boxes(name, pinned):
     layer = make(name, bounding_box_format="xyxy")
     entries = [
@@ -333,3 +333,13 @@ def test_equalization_of_an_unknown_number_of_channels():
     outputs = decoded(*images, channels=0).map(layer).as_numpy_iterator()
     for actual, image in zip(outputs, images, strict=True):
         assert_array_equal(actual, eagerly(layer, image), strict=True)
+
+
+@pytest.mark.slow
+def test_a_ragged_batch_has_one_histogram_as_a_dense_one_has():
+    layer, images = make("Equalization"), [PHOTOS[0], PHOTOS[0][:9] // 2]
+    samples = decoded(*images).map(lambda x: sample_of("Equalization", x, {}))
+    actual = samples.ragged_batch(2).map(layer).get_single_element()
+    expected = eagerly(layer, np.concatenate(images))
+    assert_array_equal(actual["images"].values.to_tensor(), expected, strict=True)
+    assert_array_equal(row(actual, 1)["segmentation_masks"], 0)

@@ -17,7 +17,8 @@ from keras import layers
 NUMBERS = "bool uint8 int8 int16 uint16 int32 int64 float16 float32 float64".split()
 FORMS = ("static", "unknown_sizes", "unknown_rank", "ragged", "sparse")
 IDS = np.array([[0, 1, 3, 3], [2, 2, 0, 1]])
-IMAGES = np.random.default_rng(0).integers(0, 128, (2, 8, 10, 3))
+IMAGES = np.random.default_rng(0).integers(0, 256, (2, 8, 10, 3))
+IMAGES[1] //= 2  # So that statistics of the batch differ from those of an image.
 SIGNALS = np.random.default_rng(0).integers(0, 100, (2, 64))
 
 

@@ -16,6 +16,7 @@ import tensorflow as tf
 from keras_tfdata_patch._compat import keras_internals, layer_internals
 from keras_tfdata_patch._core import context, tensors
 from keras_tfdata_patch._core.types import Layer, Nest, TensorLike
+from keras_tfdata_patch._fixes.common import shape_of
 from keras_tfdata_patch._fixes.images import colors, ragged
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
 from keras_tfdata_patch._patching import Function, Patch, around
@@ -116,6 +117,8 @@ def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -
         return on_dense(sample | tf.nest.map_structure(ragged.dense, pictures))
     if _is_one_of(layer, _MIX_IMAGES):
         return _call_on_equal_sizes(on_dense, layer, sample)
+    if _has_one_histogram(layer, sample["images"]):
+        return _call_on_all_pixels(on_dense, sample)
     batch = pictures | {key: sample[key] for key in sample.keys() & {"labels"}}
     if boxes is not None:
         boxes = layer_internals.densify_boxes(boxes, is_batched=True)
@@ -124,6 +127,24 @@ def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -
     if boxes is not None:
         outputs["bounding_boxes"] = boxes | outputs["bounding_boxes"]
     return sample | outputs
+
+
+def _has_one_histogram(layer: Layer, images: TensorLike) -> bool:
+    """Whether plain Keras takes this ragged batch, and equalizes it as a whole."""
+    return (
+        isinstance(layer, keras.layers.Equalization)
+        and layer.data_format == "channels_last"
+        and ragged.is_ragged(images)
+        and images.shape[-1] is not None
+    )
+
+
+def _call_on_all_pixels(on_dense: Function, sample: dict[str, Nest]) -> Any:
+    images = sample["images"]
+    row = tf.reshape(images.flat_values, [1, 1, -1, images.shape[-1]])
+    outputs = on_dense(sample | {"images": row})
+    values = tf.reshape(outputs["images"], shape_of(images.flat_values))
+    return outputs | {"images": images.with_flat_values(values)}
 
 
 def _call_on_equal_sizes(
