@@ -1,5 +1,9 @@
 """Each recipe of docs/cookbook.md, run from the page, does what the page says."""
 
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
 import keras
 import numpy as np
 import pages
@@ -12,10 +16,13 @@ from helpers import (
     count_distinct,
     foreign_only,
     only_on,
+    run_python,
     start_seeded,
 )
 from keras import layers, ops
 from numpy.testing import assert_allclose, assert_array_equal
+
+from keras_tfdata_patch._weights import following
 
 SECTIONS = pages.sections_of((ROOT / "docs" / "cookbook.md").read_text())
 HEADINGS = []
@@ -201,7 +208,8 @@ def test_a_loop_learns_and_resumes_exactly(recipe):
 
 @only_on("torch")
 @recipe_under("Custom training loops")
-def test_a_running_iterator_sees_the_updated_teacher(recipe):
+def test_a_running_iterator_sees_the_updated_teacher(recipe, monkeypatch):
+    monkeypatch.setattr(following, "_MOST_CREDIT", 0)  # As if the teacher were large.
     teacher = keras.models.clone_model(recipe.model)
     ones = np.ones((1, 4), "float32")
     options = tf.data.Options()
@@ -227,3 +235,47 @@ def test_hosts_share_the_examples_and_no_draws(recipe):
     noise = both - 10 * examples
     assert np.all(abs(noise[0] - noise[1]) > 1e-4)
     assert_array_equal(read(1), both[1])
+
+
+HOST = """
+import json, pathlib, sys, jax
+rank, address, folder = int(sys.argv[1]), sys.argv[2], pathlib.Path(sys.argv[3])
+jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+sys.path.insert(0, "tests")
+import keras, numpy as np, pages
+
+recipe = pages.run(sys.argv[4], folder)
+examples = np.arange(16, dtype="float32")[:, None]
+
+def mean_in_fit(dataset, **options):
+    with keras.distribution.DataParallel(**options).scope():
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        mean_target = keras.metrics.MeanMetricWrapper(lambda y, _: y, name="mean")
+        model.compile("sgd", "mse", metrics=[mean_target])
+        history = model.fit(dataset.map(lambda x: (0 * x, x)), shuffle=False, verbose=0)
+    return history.history["mean"][0]
+
+whole = recipe.make_dataset(examples, 0, 1)
+own = recipe.make_dataset(examples, jax.process_index(), jax.process_count())
+print(json.dumps([mean_in_fit(whole), mean_in_fit(own, auto_shard_dataset=False)]))
+"""
+
+
+@only_on("jax")
+@pytest.mark.slow
+@pytest.mark.process
+def test_data_parallel_trains_on_all_examples_with_and_without_shard(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def run_host(rank):
+        (folder := tmp_path / str(rank)).mkdir()
+        recipe = SECTIONS[""] + SECTIONS["Several hosts"]
+        output = run_python(HOST, rank, address, folder, recipe).stdout
+        return json.loads(output.splitlines()[-1])
+
+    with ThreadPoolExecutor(2) as pool:
+        one, two = pool.map(run_host, range(2))
+    assert one == two
+    assert_allclose(one, 7.5, atol=0.1)  # One shard alone has a mean of 7 or 8.
