@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 import griffe
-from mkdocs.structure.files import File, Files
+from mkdocs.structure.files import File, Files, InclusionLevel
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = "keras_tfdata_patch"
@@ -50,7 +50,8 @@ def _listing(config, path):
     language = "python" if path.endswith(".py") else "text"
     text = (ROOT / path).read_text(encoding="utf-8")
     content = f"# {path}\n\n````{language}\n{text}````\n"
-    return Listing.generated(config, path, content=content)
+    included = InclusionLevel.INCLUDED  # Else MkDocs leaves out `.github`.
+    return Listing.generated(config, path, content=content, inclusion=included)
 
 
 def _reference(config):
