@@ -41,6 +41,13 @@ class Fusion:
             return reason is None and node.is_large
 
         fusable = set(filter(is_fusable, block.nodes))
+        readers = block.readers()
+        for node in reversed(block.nodes):
+            # A view is free outside a kernel, and a copy as one of its outputs.
+            if node.type in xla_ops.VIEWS and fusable.isdisjoint(
+                readers[node.outputs[0]]
+            ):
+                fusable.discard(node)
         long_chains.cut(block, fusable)
         ir.group(block, fusable.__contains__, self._compile)
 

@@ -17,7 +17,8 @@ def cut(block: Block, fusable: set[Node]) -> None:
     fences: dict[Value, Node] = {}
     for node in filter(fusable.__contains__, block.nodes):
         chain = {node}.union(*(chains.get(value, ()) for value in node.inputs))
-        if _is_on_pixels(node) and _length(chain) > _MOST_INSTRUCTIONS:
+        is_long = _is_on_pixels(node) and _length(chain) > _MOST_INSTRUCTIONS
+        if is_long or _takes_a_channel(node):
             for value in node.inputs:
                 if _length(chains.get(value, set())) > _MOST_INSTRUCTIONS / 4:
                     chain -= chains.pop(value)
@@ -37,6 +38,15 @@ def _is_on_pixels(node: Node) -> bool:
     """A lowering puts its own fences, where it needs them."""
     shape = node.outputs[0].shape
     return not node.trusted and shape.rank > 1 and 1 < shape[-1] <= _FEW_CHANNELS
+
+
+def _takes_a_channel(node: Node) -> bool:
+    """What made the pixels would be computed again for each channel that is taken."""
+    if node.type not in ("StridedSlice", "Unpack"):
+        return False
+    pixels, channel = node.inputs[0], node.outputs[0]
+    is_narrow = pixels.shape.rank > 1 and 1 < pixels.shape[-1] <= _FEW_CHANNELS
+    return is_narrow and channel.size == pixels.shape[:-1].num_elements()
 
 
 def _length(chain: set[Node]) -> int:

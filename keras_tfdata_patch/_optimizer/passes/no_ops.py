@@ -36,6 +36,8 @@ def drop_no_ops(node: Node, editor: Editor) -> Sequence[Value] | None:
 def _unchanged_input(node: Node) -> Value | None:
     if node.type in ("Cast", "Identity", "StopGradient"):
         return node.inputs[0]
+    if node.type == "Transpose" and (order := node.inputs[1].constant) is not None:
+        return node.inputs[0] if list(order) == [*range(len(order))] else None
     if node.outputs[0].size is None:
         return None
     if node.type in _RESHAPING:
