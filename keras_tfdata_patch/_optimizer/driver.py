@@ -15,6 +15,7 @@ from keras_tfdata_patch._optimizer import (
     ir,
     kernels,
     reading,
+    reordering,
     sharing,
     writing,
 )
@@ -192,7 +193,7 @@ def _reason_to_step_aside(block: Block, exact: bool) -> str | None:
     if exact and any(graph_internals.is_inlined(node.pinned) for node in calls):
         # Grappler reorders arithmetic across the call, and we cannot see into it.
         return "it calls a `tf.function` that has side effects or a loop"
-    if exact and not grappler.is_predictable(block):
+    if exact and not reordering.is_predictable(block):
         return "TensorFlow may reorder one of its sums or products in unknown ways"
     return None
 

@@ -10,7 +10,6 @@ version, we hide from it what would let it go further than it would have.
 
 import dataclasses
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -21,83 +20,7 @@ from keras_tfdata_patch._core.types import DType
 from keras_tfdata_patch._optimizer.inference import Inference
 from keras_tfdata_patch._optimizer.ir import Attributes, Block, Node, Value
 
-_SUMS = ("Add", "AddN", "AddV2", "Sub")
-_QUOTIENTS = ("Div", "RealDiv", "Xdivy")
-#: For each op, the ops before it that Grappler may merge it with.
-_MERGES = {
-    **dict.fromkeys(_SUMS, (*_SUMS, "Exp")),
-    **dict.fromkeys(_QUOTIENTS, ("Sqrt",)),
-    "Mul": ("Mul",),
-    "Log": _SUMS,
-}
 _COMMUTATIVE = ("BitwiseXor", "Equal", "LogicalAnd", "LogicalOr", "Mul", "NotEqual")
-#: It rewrites these by the value of a constant, or by whatever made their input.
-_LOOK_BACK = ("ArgMax", "ArgMin", "Max", "MaxPool", "Min", "Pow")
-_TRANSPARENT = (
-    "Cast Identity Neg PreventGradient Reshape StopGradient Transpose".split()
-)
-
-
-def would_merge(value: Value, reader: Node) -> bool:
-    """Whether Grappler might change how `reader` rounds, seeing what made `value`."""
-    if reader.type not in _MERGES or value.dtype.is_integer:
-        return reader.type in _LOOK_BACK and value.dtype.is_floating
-    value = _behind_views(value, _TRANSPARENT)
-    if reader.type == "Sub" and not value.made_by("Exp"):
-        return False
-    return value.made_by(*_MERGES[reader.type]) is not None
-
-
-def _behind_views(value: Value, views: Sequence[str] = ("Identity",)) -> Value:
-    while view := value.made_by(*views):
-        value = view.inputs[0]
-    return value
-
-
-def is_predictable(block: Block, is_branch: bool = False) -> bool:
-    """False if Grappler's result would hang on names that TensorFlow makes up later.
-
-    That takes a sum or product of three or more, in which a term that comes into a
-    branch or out of one has the same shape as another. Or it takes arithmetic of
-    which one part must stay as it is, so that we cannot ask about the whole.
-    """
-    inside, uses = set(block.nodes), block.readers()
-    terms: dict[Node | None, list[Value]] = {}
-    for node in block.nodes:
-        if not all(is_predictable(branch, True) for branch in node.branches):
-            return False
-        if any(_merges_across_a_pin(x, node, uses) for x in node.inputs):
-            return False
-        family = ("Mul",) if node.type == "Mul" else ("Add", "AddN", "AddV2")
-        if node.type not in family or not node.outputs[0].dtype.is_floating:
-            continue
-        terms[node] = []
-        for value in map(_behind_views, node.inputs):
-            joins = value.made_by(*family) and len(uses[value]) == 1
-            terms[node] += terms.pop(value.node, [value]) if joins else [value]
-    for values in (values for values in terms.values() if len(values) > 2):
-        for value in values:
-            rivals = [x for x in values if x is not value and x.shape == value.shape]
-            comes_in = value.node not in inside and is_branch
-            shares_op = value.node and value.node in (x.node for x in rivals)
-            if rivals and (comes_in or (shares_op and value.made_by("Case", "If"))):
-                return False
-    return True
-
-
-def _merges_across_a_pin(
-    value: Value, reader: Node, uses: dict[Value, list[Node | None]]
-) -> bool:
-    if reader.type not in _MERGES or not value.dtype.is_floating:
-        return False
-    while value.node and value.node.type in _TRANSPARENT:
-        value = value.node.inputs[0]
-    if value.node is None or bool(value.node.pinned) == bool(reader.pinned):
-        return False
-    is_chain = value.node.type in ("Mul", *_SUMS) and reader.type != "Log"
-    if is_chain and ("Sub" in (value.node.type, reader.type) or len(uses[value]) > 1):
-        return False
-    return value.node.type in _MERGES[reader.type]
 
 
 def settle(block: Block, inference: Inference) -> Block:

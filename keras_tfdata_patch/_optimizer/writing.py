@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.types import Op, Tensor
-from keras_tfdata_patch._optimizer import grappler
+from keras_tfdata_patch._optimizer import reordering
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 
 
@@ -27,7 +27,7 @@ def write(block: Block) -> list[Tensor]:
     writer = _Writer({})
     outputs = writer.write(block)
     pinned = [
-        (node.pinned, [writer.tensor(value) for value in node.inputs])
+        (node.pinned, [writer.input_of_pinned(x, node) for x in node.inputs])
         for node in block.nodes
         if node.pinned
     ]
@@ -72,6 +72,11 @@ class _Writer:
             (self._constants[value],) = graph_internals.add_op("Const", [], node.attrs)
         return self._constants[value]
 
+    def input_of_pinned(self, value: Value, node: Node) -> Tensor:
+        is_new = value.tensor is None and not value.made_by("Const")
+        hides = is_new and reordering.would_merge(value, node)
+        return opaque(self.tensor(value)) if hides else self.tensor(value)
+
     def _write_node(self, node: Node) -> list[Tensor]:
         inputs = [self.tensor(value) for value in node.inputs]
         if node.function:
@@ -104,6 +109,6 @@ def _hidden(node: Node, inputs: list[Tensor]) -> list[Tensor]:
         with tf.name_scope("terms"):  # Grappler sorts them by name.
             return [opaque(x, f"{n:06}") for n, x in enumerate(inputs)]
     return [
-        opaque(tensor) if grappler.would_merge(value, node) else tensor
+        opaque(tensor) if reordering.would_merge(value, node) else tensor
         for value, tensor in zip(node.inputs, inputs, strict=True)
     ]
