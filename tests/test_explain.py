@@ -31,7 +31,7 @@ def coin(_):
 
 def test_lists_the_stages_that_the_user_wrote():
     flipped = IMAGES.map(layers.RandomFlip(name="flip"), 2).filter(coin)
-    dataset = Dataset.zip(flipped, Dataset.range(4)).batch(2).prefetch(1)
+    dataset = Dataset.zip(flipped, Dataset.range(4)).batch(2).unbatch()
     assert titles(dataset.with_options(tf.data.Options())) == [
         "from_tensor_slices",
         "map(flip)",
@@ -39,7 +39,7 @@ def test_lists_the_stages_that_the_user_wrote():
         "range",
         "zip of stages 3, 4",
         "batch",
-        "prefetch",
+        "unbatch",
     ]
 
 
@@ -49,9 +49,9 @@ def test_names_the_layers_that_draw_and_whether_they_repeat():
         return said(IMAGES.map(keras.Sequential(stack, name="both")))
 
     tf.random.set_seed(None)
-    assert "both/a, repeatably, from seed 3 draws: both/b, not repeatably" in report()
+    assert "both/a; repeatably, from seed 3 draws: both/b; not repeatably" in report()
     start_seeded(1)
-    assert "both/b, repeatably" in report()
+    assert "both/b; repeatably" in report()
 
 
 def test_finds_draws_in_nested_datasets():
@@ -69,7 +69,7 @@ def test_finds_draws_in_nested_datasets():
         (lambda x: x + np.random.rand(), "frozen: `np.random`"),
         (lambda x: x + tf.random.uniform(()), r"draws: `tf.random` \(RandomUniform\)"),
         (lambda x: layers.Discretization([0.5], name="d")(x), "frozen: .* bins of d"),
-        (tf.negative, "not optimised, because it calls no Keras"),
+        (tf.negative, "not optimised, because no Keras op runs"),
     ],
 )
 def test_says_what_does_not_follow_the_epoch(fn, expected):

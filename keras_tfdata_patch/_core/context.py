@@ -80,6 +80,8 @@ class Trace:
     gets_keys: bool = False
     #: The name of a pipeline function, or of the layer that serves as one.
     name: str = ""
+    #: The module that defines it.
+    module: str = ""
     graph: Graph | None = None
     #: The dataset whose elements it takes, for as long as the trace lasts.
     dataset: Dataset | None = None

@@ -103,6 +103,12 @@ PATCHES = (
         reason="A resumed run would replay the draws of its first epochs.",
     ),
     Patch(
+        "keras.src.models.model:Trainer",
+        ("evaluate", "predict"),
+        fitting.use_one_epoch,
+        reason="Their look at the first batch would use up the epoch that was set.",
+    ),
+    Patch(
         "keras.src.trainers.epoch_iterator:EpochIterator",
         "__iter__",
         fitting.before_epoch,

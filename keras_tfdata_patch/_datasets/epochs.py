@@ -43,13 +43,14 @@ def move_to(streams: Iterable[KeyStream], epoch: int) -> None:
         states.store_epoch(stream.draws, epoch)
 
 
-def claim(recipe: Recipe) -> int:
-    """The epoch of a new iterator."""
-    if recipe.schedule is not None:
-        return int(recipe.schedule.epoch)
+def claim(*recipes: Recipe) -> int:
+    """The epoch of a new iterator. A distributed dataset has several recipes."""
+    if recipes[0].schedule is not None:
+        return int(recipes[0].schedule.epoch)
     with _lock:
-        streams = streams_in([recipe])
-        epoch, recipe.next_epoch = recipe.next_epoch, None
+        streams, epoch = streams_in(recipes), recipes[0].next_epoch
+        for recipe in recipes:
+            recipe.next_epoch = None
         if epoch is None:
             # The highest, so that no stream replays and all of them stay paired.
             epoch = max((stream.next_epoch for stream in streams), default=0)

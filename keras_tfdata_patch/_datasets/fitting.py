@@ -105,6 +105,18 @@ def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
 
 
 @around
+def use_one_epoch(
+    original: Function, model: Model, x: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """`evaluate` and `predict`, which may first make an iterator to build the model."""
+    recipes = epochs.recipes_in(x)
+    if epochs.streams_in(recipes) and recipes[0].schedule is None:
+        epoch = epochs.claim(*recipes)
+        x = _scheduled(x, _Schedule(epoch, epoch))
+    return original(model, x, *args, **kwargs)
+
+
+@around
 def before_epoch(original: Function, steps: Any) -> Any:
     """`EpochIterator.__iter__`. One iterator may serve many epochs."""
     result = original(steps)

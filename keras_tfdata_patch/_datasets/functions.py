@@ -54,6 +54,7 @@ def trace_pipeline_function(
                 in_pipeline=in_pipeline,
                 gets_keys=on_draw is not None,
                 name=_name_of(func),
+                module=getattr(func, "__module__", None) or "",
                 dataset=kwargs.get("dataset"),
             )
         )

@@ -31,7 +31,7 @@ def explain(dataset: Dataset, profile: int | None = None) -> Report:
     >>> print(explain(images.map(flip).cache()))  # doctest: +ELLIPSIS
     1. from_tensors
     2. map(flip)
-       draws: flip, repeatably, from seed 1
+       draws: flip; repeatably, from seed 1
     ...
     3. cache
        frozen: the draws of stage 2: every epoch gets those of the first

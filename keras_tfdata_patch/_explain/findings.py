@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.context import Topic
+from keras_tfdata_patch._core.context import Topic, Trace
 from keras_tfdata_patch._datasets.recipes import Recipe
 from keras_tfdata_patch._explain.stages import kind_of
 from keras_tfdata_patch._weights.mirrors import AttributeMirror, Mirror
@@ -49,6 +49,16 @@ def _weights(stage: Recipe) -> dict[str, list[str]]:
     return {when: list(dict.fromkeys(names)) for when, names in groups.items() if names}
 
 
+def _drawers(trace: Trace) -> Iterator[Finding]:
+    """One line for all layers that draw in the same way."""
+    names: dict[str, list[str]] = {}
+    for topic, text in trace.notes:
+        if topic is Topic.DRAWS:
+            name, _, how = text.rpartition("; ")
+            names.setdefault(how, []).append(name)
+    return ((Topic.DRAWS, f"{', '.join(who)}; {how}") for how, who in names.items())
+
+
 def _stored(store: Recipe, numbers: dict[Recipe, int]) -> Iterator[Finding]:
     before = sorted(filter(numbers.get, store.upstream()), key=numbers.__getitem__)
     for stage in before:
@@ -69,7 +79,7 @@ def _store_after(stage: Recipe, numbers: dict[Recipe, int]) -> Recipe | None:
 
 def of(stage: Recipe, numbers: dict[Recipe, int]) -> Iterator[Finding]:
     for trace in stage.traces:
-        yield from (note for note in trace.notes if note[0] is Topic.DRAWS)
+        yield from _drawers(trace)
         if trace.draws and not trace.gets_keys:
             yield Topic.DRAWS, "not repeatably after all, since this stage has no keys"
     if (ops := _tensorflows_draws(stage)) and all(x.gets_keys for x in stage.traces):
@@ -86,7 +96,7 @@ def of(stage: Recipe, numbers: dict[Recipe, int]) -> Iterator[Finding]:
         yield from (note for note in trace.notes if note[0] is Topic.FROZEN)
         yield from ((Topic.SPEED, str(report)) for report in trace.reports)
         if not (trace.reports or trace.calls_keras):
-            yield Topic.SPEED, "not optimised, because it calls no Keras"
+            yield Topic.SPEED, "not optimised, because no Keras op runs in it"
     if kind_of(stage) in _STORES:
         yield from _stored(stage, numbers)
     if kind_of(stage) == "data_service":

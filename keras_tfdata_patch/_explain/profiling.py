@@ -118,6 +118,7 @@ def measure(order: list[Recipe], elements: int) -> tuple[int, dict[Recipe, float
             totals[stage] = inputs = sum(totals[x] for x in set(users_inputs(stage)))
             if count := counts.get(stage):
                 seconds = _seconds_for(_as_dataset(stage, copies[stage]), count)
+                seconds -= _seconds_for(tf.data.Dataset.range(count), count)  # Ours.
                 totals[stage] = max(inputs, seconds)
                 own[stage] = (totals[stage] - inputs) / made
     return made, own

@@ -5,6 +5,7 @@ import re
 from keras_tfdata_patch._datasets.recipes import Recipe
 from keras_tfdata_patch._datasets.streams import KeyStream
 
+_HELPERS = ("tensorflow.python.data.", "keras_tfdata_patch._datasets.")
 _METHODS = {
     "tensor": "from_tensors",
     "tensor_slice": "from_tensor_slices",
@@ -36,12 +37,13 @@ def kind_of(stage: Recipe) -> str:
 
 
 def is_users(stage: Recipe) -> bool:
-    """False for what only brings keys, drops them again, or holds options."""
+    """False for keys, for options, and for a `map` that is part of another method."""
+    is_helper = any(trace.module.startswith(_HELPERS) for trace in stage.traces)
     return not (
         stage.name.startswith("_")
         or kind_of(stage) == "options"
         or any(isinstance(leaf, KeyStream) for leaf in stage.leaves)
-        or any(trace.name == "_first" for trace in stage.traces)
+        or (is_helper and kind_of(stage) == "map")
     )
 
 

@@ -80,7 +80,7 @@ def _describe(generator: Generator) -> str:
     if generator._initial_seed is not None:
         return f"repeatably, from seed {generator._initial_seed}"
     if tf_internals.global_seed() is not None:
-        return "repeatably, if `set_random_seed` was called before it was made"
+        return "repeatably, if made after `set_random_seed`"
     return "not repeatably: give it a seed, or call `keras.utils.set_random_seed`"
 
 
@@ -98,7 +98,7 @@ def _keyed_seed(generator: Generator) -> Any:
     history = _histories.setdefault(generator, _History())
     site, history.sites = history.sites, history.sites + 1
     _note_use(generator, seed, history)
-    context.note(Topic.DRAWS, f"{_drawer()}, {_describe(generator)}")
+    context.note(Topic.DRAWS, f"{_drawer()}; {_describe(generator)}")
     # As int32, because Keras would reduce each half of an int64 seed to 31 bits.
     return tf.bitcast(keys.execution_key() + generators.mix(seed, site), tf.int32)
 
@@ -138,7 +138,7 @@ def draw_seed(original: Function, seed: Any) -> Any:
         note_fixed_seed(constant)
     else:
         context.note(
-            Topic.DRAWS, f"{_drawer()}, from a seed that the function computes"
+            Topic.DRAWS, f"{_drawer()}; from a seed that the function computes"
         )
     # Every bit of an int64 counts, and small values mean the same in any dtype.
     wide = tf.cast(seed, tf.int64)

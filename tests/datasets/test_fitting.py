@@ -59,8 +59,9 @@ def test_previews_and_validation_leave_training_alone(frozen):
 def test_fit_and_set_epoch_count_alike(frozen):
     dataset = rows()
     set_epoch(dataset, 2)
-    loss = frozen.evaluate(dataset, verbose=0)
-    assert loss == pytest.approx(fit(frozen, rows(), epochs=3)["loss"][2])
+    model = linear_model()  # Its first `evaluate` looks at a batch to build it.
+    losses = [model.evaluate(dataset, verbose=0) for _ in range(2)]
+    assert losses == pytest.approx(fit(frozen, rows(), epochs=4)["loss"][2:])
 
 
 @pytest.mark.parametrize("initial_epoch", [0, 1, 2])
