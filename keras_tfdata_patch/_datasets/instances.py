@@ -22,7 +22,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core import captures, generators
 from keras_tfdata_patch._core.types import Tensor
-from keras_tfdata_patch._datasets import nesting, positions, streams
+from keras_tfdata_patch._datasets import fingerprints, nesting, positions, streams
 from keras_tfdata_patch._datasets.recipes import Recipe, Shards, shard_of
 from keras_tfdata_patch._datasets.streams import KeyStream
 from keras_tfdata_patch._random import pairing
@@ -164,7 +164,7 @@ class Instance:
                 dataclasses.replace(place, shards=shards, later_shards=later_shards),
             )
         if recipe.name == "snapshot_dataset_v2":
-            given |= {"hash_valid": True, "hash": _snapshot_hash(recipe)}
+            given |= {"hash_valid": True, "hash": snapshot_hash(recipe)}
         elif "cache" in given and place.purpose is Purpose.STATELESS:
             given["cache"] = tf.raw_ops.DummyMemoryCache()  # Its name has no address.
         with tf.device(recipe.device):
@@ -212,12 +212,12 @@ def _shards_by_hint(arguments: dict[str, Any]) -> bool:
     return bool(policy == tf.data.experimental.AutoShardPolicy.HINT)
 
 
-def _snapshot_hash(snapshot: Recipe) -> int:
+def snapshot_hash(snapshot: Recipe) -> int:
     """A name for the snapshot's files that is the same in every epoch and run."""
     variant = snapshot.arguments["input_dataset"]
     if isinstance(source := captures.source_of(variant), Recipe) and source.varies:
         variant = Instance(source, 0, Purpose.STATELESS).variant
-    fingerprint = int(tf.raw_ops.DatasetFingerprint(input_dataset=variant).numpy())
+    fingerprint = fingerprints.fingerprint(variant)
     compression = str(snapshot.arguments.get("compression")).encode()
     return generators.mix(fingerprint, *compression)
 

@@ -11,7 +11,7 @@ from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.context import Trace
 from keras_tfdata_patch._core.types import Dataset, Nest, Tensor
-from keras_tfdata_patch._datasets import iteration, nesting, recipes, streams
+from keras_tfdata_patch._datasets import instances, iteration, nesting, recipes, streams
 from keras_tfdata_patch._datasets.recipes import Recipe
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import keys
@@ -32,10 +32,17 @@ def record_stage(original: Function) -> Function:
         recipe = Recipe(original, arguments)
         if recipe.varies:
             _share_state(recipe)
+        elif recipe.name == "snapshot_dataset_v2" and _is_optimised(recipe):
+            arguments |= {"hash_valid": True, "hash": instances.snapshot_hash(recipe)}
         _warn_of_limits(recipe)
         return _made_by(recipe)
 
     return make
+
+
+def _is_optimised(recipe: Recipe) -> bool:
+    traces = (trace for stage in recipe.upstream() for trace in stage.traces)
+    return any(not getattr(x, "skipped", None) for t in traces for x in t.reports)
 
 
 def _made_by(recipe: Recipe) -> Any:

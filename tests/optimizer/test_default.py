@@ -129,6 +129,21 @@ def test_iterator_resumes_in_a_new_trace(how, tmp_path):
         np.testing.assert_array_equal(got, want)
 
 
+@pytest.mark.parametrize("draws", [False, True])
+def test_snapshot_is_found_again(draws, tmp_path):
+    def read(scale):
+        def function(x):
+            x = augment(x) if draws else ops.cast(x, "float32")
+            return ops.image.rgb_to_hsv(x * np.float32([1, 2, scale]))
+
+        dataset = traced(lambda: function, BATCHES.shuffle(2), "default")
+        assert report_of(dataset).compiled
+        list(dataset.snapshot(str(tmp_path)))
+        return len(list(tmp_path.iterdir()))
+
+    assert [read(3), read(3), read(3), read(4)] == [1, 1, 1, 2]
+
+
 def test_jit_compile_leaves_the_seeds_of_tensorflow_alone():
     def function(x):
         return ops.cast(x[:, 7:], "float32") * np.float32([1, 2, 3]) // 41
@@ -151,15 +166,15 @@ BUILD = """
     for _ in range(int(sys.argv[1])):  # The last then finds its kernels made.
         keras.utils.set_random_seed(1)
         dataset = batches.map(keras.layers.RandAugment(seed=1))
-    with open(sys.argv[2], "wb") as file:
+    with open(sys.argv[3], "wb") as file:
         file.write(dataset._as_serialized_graph().numpy())
-    print(int(dataset.fingerprint()), sum(x.numpy().sum() for x in dataset))
+    list(dataset.snapshot(sys.argv[2]))
 """
 READ = """
     import sys
     import tensorflow as tf
 
-    graph = open(sys.argv[1], "rb").read()
+    graph = open(sys.argv[-1], "rb").read()
     variant = tf.raw_ops.DatasetFromGraph(graph_def=graph)
     dataset = tf.data.experimental.from_variant(variant, tf.TensorSpec(None))
     print(sum(x.numpy().sum() for x in dataset))
@@ -170,9 +185,10 @@ READ = """
 @pytest.mark.once
 @pytest.mark.process
 def test_graph_is_the_same_in_each_process_and_needs_only_tensorflow(tmp_path):
-    path = tmp_path / "graph"
-    first, second = (
-        run_python(BUILD, n, path, PYTHONHASHSEED=str(n)).stdout.split() for n in (1, 2)
-    )
-    assert first == second
-    assert run_python(READ, path).stdout.split() == first[1:]
+    graph, snapshots = tmp_path / "graph", tmp_path / "snapshots"
+    sums = {
+        run_python(BUILD + READ, n, snapshots, graph, PYTHONHASHSEED=str(n)).stdout
+        for n in (1, 2)
+    }
+    assert len(list(snapshots.iterdir())) == 1
+    assert sums == {run_python(READ, graph).stdout}
