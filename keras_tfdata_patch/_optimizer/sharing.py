@@ -96,7 +96,8 @@ def _function(block: Block, arguments: list[Value]) -> Callable[..., list[Tensor
 
     def shared(*inputs: Tensor) -> list[Tensor]:
         block, arguments = pending.pop()  # The function must not keep the nodes.
-        return writing.write_body(block, dict(zip(arguments, inputs, strict=True)))
+        with tf.device("CPU:0"):  # The ops of a call would go to a GPU by default.
+            return writing.write_body(block, dict(zip(arguments, inputs, strict=True)))
 
     specs = [tf.TensorSpec(value.shape, value.dtype) for value in arguments]
     with scopes.outside_graph(), tf.device(None):

@@ -75,10 +75,11 @@ def test_sum_of_one_hots_counts(dtype):
     check(lambda x: tf.reduce_sum(tf.one_hot(x, 64), -2), source, "counting")
 
 
-def test_crop_comes_before_the_cast_and_resize_takes_bytes():
+@pytest.mark.parametrize("size", quick([[25, 30], [50, 67], [70, 33]]))
+def test_crop_comes_before_the_cast_and_resize_takes_bytes(size):
     def function(x):
         top = keras.random.randint((), 0, 9)
-        return ops.image.resize(floats(x)[:, top : top + 50], (70, 33))
+        return ops.image.resize(floats(x)[:, top : top + 50], size)
 
     report = check(function, BATCHES, "cast after a crop")
     assert "resized bytes, without a cast" in report.rewrites
@@ -147,6 +148,17 @@ def test_batch_is_filtered_as_one_image(size, padding):
         return ops.depthwise_conv(floats(x), kernel, padding=padding)
 
     check(blur, BATCHES, "channels of one image")
+
+
+@pytest.mark.slow
+def test_filter_of_varying_size():
+    kernel = tf.constant(RNG.normal(size=(55, 55, 3, 1)), "float32")
+
+    def blur(x, n):
+        return tf.nn.depthwise_conv2d(floats(x), kernel[:n, :n], [1] * 4, "SAME")
+
+    source = Dataset.zip(Dataset.from_tensors(PIXELS).repeat(), Dataset.range(1, 56, 3))
+    check(blur, source, "channels of one image")
 
 
 @pytest.mark.parametrize(
@@ -242,6 +254,8 @@ def test_equal_conditionals_share_a_function():
     calls = [op for op in graph.get_operations() if op.type == "PartitionedCall"]
     assert len(calls) == 2
     assert calls[0].get_attr("f").name == calls[1].get_attr("f").name
+    body = graph._get_function(calls[0].get_attr("f").name).cached_definition
+    assert all("CPU" in node.device for node in body.node_def if "If" in node.op)
 
 
 def network(*steps):

@@ -12,6 +12,9 @@ from keras_tfdata_patch._optimizer.ir import Node, Value
 
 # The kernel works on vectors of channels, and pays per pixel and tap to fill them.
 _FEW_CHANNELS = 4
+_ROWS_TRIED = 16
+#: For a filter whose size is drawn.
+_SIDE_TRIED = 13
 
 
 def image_filter_padding(node: Node) -> str | None:
@@ -38,7 +41,7 @@ def batch_as_channels(node: Node, editor: Editor) -> Sequence[Value] | None:
     if padding is None or node.inputs[0].shape[0] == 1:
         return None
     images, kernel = (tuple(value.shape) for value in node.inputs)
-    if editor.exact and (None in kernel or not _is_exact(images, kernel, padding)):
+    if editor.exact and not _is_exact(images, kernel, padding):
         return None
     editor.rewrites["a batch filtered as the channels of one image"] += 1
     return editor.call(_filter_as_one_image, *node.inputs, padding=padding)
@@ -47,10 +50,13 @@ def batch_as_channels(node: Node, editor: Editor) -> Sequence[Value] | None:
 @functools.lru_cache
 def _is_exact(images: tuple[int, ...], kernel: tuple[int, ...], padding: str) -> bool:
     """Each output should be the same sum in the same order, by the same kernel."""
+    sides = zip(kernel, images[1:3], strict=False)
+    kernel = *(n or min(_SIDE_TRIED, most) for n, most in sides), images[3], 1
+    rows = min(images[1], kernel[0] + _ROWS_TRIED)
     return trials.agree(
         lambda x, y: tf.nn.depthwise_conv2d(x, y, (1, 1, 1, 1), padding),
         lambda x, y: _filter_as_one_image(x, y, padding),
-        (trials.noise(*images), trials.noise(*kernel)),
+        (trials.noise(images[0], rows, *images[2:]), trials.noise(*kernel)),
     )
 
 

@@ -1,8 +1,13 @@
 """Crops, flips and picks bytes first, and widens them afterwards."""
 
+import functools
+import math
 from collections.abc import Sequence
 
+import tensorflow as tf
+
 from keras_tfdata_patch._compat.graph_internals import AttrValue
+from keras_tfdata_patch._core.types import Tensor
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Node, Value
 
@@ -14,6 +19,8 @@ _MOVES = {
     "SelectV2": (1, 2),
 }
 _CROPS = ("Slice", "StridedSlice")
+# A bilinear resize reads so many values for each that it writes.
+_READS_PER_VALUE = 4
 
 
 def bytes_of(value: Value) -> Value | None:
@@ -44,15 +51,31 @@ def cast_late(node: Node, editor: Editor) -> Sequence[Value] | None:
 
 
 def resize_bytes(node: Node, editor: Editor) -> Sequence[Value] | None:
-    """The kernel takes each value as a float32 anyway."""
-    if node.type != "ResizeBilinear":
+    """The kernel takes each value as a float32 anyway, each time that it reads it."""
+    if node.type != "ResizeBilinear" or node.trusted:
         return None
-    wide, size = node.inputs
+    (wide, size), (result,) = node.inputs, node.outputs
     narrow = bytes_of(wide)
-    if narrow is None or wide.dtype.name != "float32" or not wide.may_be_large:
+    if narrow is None or wide.dtype != tf.float32 or not result.is_large:
+        return None
+    if wide.size and result.size and not _pays(wide.size, result.size):
         return None
     editor.rewrites["resized bytes, without a cast"] += 1
-    dtype = AttrValue(type=narrow.dtype.as_datatype_enum)
-    resized = editor.add(node.type, [narrow, size], {**node.attrs, "T": dtype})
-    resized.shape = resized.shape.merge_with(node.outputs[0].shape)
-    return [resized]
+    flags = {name: flag.b for name, flag in node.attrs.items() if name != "T"}
+    return editor.call(_resize, narrow, size, shape=tuple(result.shape), **flags)
+
+
+def _pays(before: Tensor, after: int) -> Tensor:
+    return (before == after) | (before >= _READS_PER_VALUE * after)
+
+
+def _resize(
+    pixels: Tensor, size: Tensor, shape: tuple[int, ...], **flags: bool
+) -> Tensor:
+    resize = functools.partial(tf.raw_ops.ResizeBilinear, size=size, **flags)
+    resized = tf.cond(
+        _pays(tf.size(pixels, tf.int64), math.prod(shape)),
+        lambda: resize(images=pixels),
+        lambda: resize(images=tf.cast(pixels, tf.float32)),
+    )
+    return tf.ensure_shape(resized, shape)
