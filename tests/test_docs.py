@@ -48,12 +48,16 @@ def test_readme_lists_every_page():
 
 
 @pytest.mark.once
-def test_every_patch_has_a_place_in_the_proposal():
-    rows = re.findall(
-        r"^- \*\*Retires:\*\* (.*)", text_of("upstream-proposal.md"), re.M
-    )
-    placed = [name for row in rows for name in re.findall("`(.*?)`", row)]
-    assert sorted(placed) == sorted(patch.name for patch in PATCHES)
+def test_every_patch_is_in_the_change_that_its_wing_proposes():
+    placed = []
+    for change in text_of("upstream-proposal.md").split("\n### ")[1:]:
+        (wing,) = re.findall(r"\*\*Our module:\*\* `(\w+)`", change)
+        rows = re.findall(r"^- \*\*(?:Retires|Stays):\*\* (.*)", change, re.M)
+        names = [name for row in rows for name in re.findall("`(.*?)`", row)]
+        patches = getattr(getattr(keras_tfdata_patch, wing), "PATCHES", ())
+        assert sorted(names) == sorted(patch.name for patch in patches), wing
+        placed += names
+    assert len(placed) == len(PATCHES)
 
 
 @pytest.mark.once
