@@ -81,8 +81,11 @@ def test_result_and_dtype_match_the_native_call(fn):
 
 
 def test_float64_array_is_promoted_by_the_native_rule():
-    actual = mapped(lambda x: ops.multiply(x, np.array([0.5, 1.0, 2.0])), X)
-    assert actual.dtype == keras.backend.result_type("float32", "float64")
+    def scale(x):
+        return ops.multiply(x, np.array([0.5, 1.0, 2.0]))
+
+    actual = mapped(scale, X)
+    assert actual.dtype == to_numpy(scale(ops.convert_to_tensor(X))).dtype
     assert_allclose(actual, [0.5, 2.0, 8.0])
 
 
