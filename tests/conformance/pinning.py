@@ -24,6 +24,8 @@ def uniform(shape, minval=0.0, maxval=1.0, dtype=None, seed=None):
 
 def normal(shape, mean=0.0, stddev=1.0, dtype=None, seed=None):
     """The same along a fourth axis, so that fields drawn apart or at once agree."""
+    if "float" not in keras.backend.standardize_dtype(dtype):
+        raise TypeError(f"No backend draws normals as {dtype}.")
     shape = [shape[axis] for axis in range(len(shape))]
     field = uniform(
         shape[:3] + [1] * len(shape[3:]), mean - stddev, mean + stddev, dtype
