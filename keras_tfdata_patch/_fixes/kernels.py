@@ -61,6 +61,7 @@ _in_floats = _casting(_float, "x", "logits")
 fixes("math", "rfft")(_in_floats)
 fixes("nn", "moments", "sparsemax", "tanh_shrink")(_in_floats)
 fixes("numpy", "geomspace")(_casting(_float, "start", "stop"))
+fixes("image", "map_coordinates")(_casting(_float, "coordinates"))
 
 # These refuse narrow indices, or let a negative one overflow.
 _with_wide_indices = _casting(_index, "indices", "targets")
@@ -124,6 +125,15 @@ def _threshold(
     if not as_tensor(x).dtype.is_integer:
         return original(x, threshold, default_value)
     return tf.where(tf.greater(*promoted(x, threshold)), *promoted(x, default_value))
+
+
+@fixes("nn", "conv", "conv_transpose", "depthwise_conv", "separable_conv")
+def _convolution(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """TensorFlow refuses inputs whose dtype is not the kernel's."""
+    given = arguments_of(original, *args, **kwargs)
+    names = [name for name in given if name == "inputs" or name.endswith("kernel")]
+    given |= zip(names, promoted(*map(given.get, names)), strict=True)
+    return original(**given)
 
 
 @fixes("nn", "psnr")

@@ -74,7 +74,8 @@ def regenerate(page):
     for kind in Kind:
         parts[kind.name.lower()] = _limits(x for x in _SWEEP if x.kind is kind)
     parts[UNKNOWN_SIZES] = _limits(x for x in LIMITS if x.modes == UNKNOWN_SIZES)
-    parts["replay_differs"] = _known(known.DIFFERS)
+    parts["replay_open"] = _known((*known.OPEN, *known.ROUNDING, *known.WIDER))
+    parts["replay_eager_is_wrong"] = _known(known.EAGER_IS_WRONG)
     parts["replay_raises"] = _known((*known.REFUSED, *known.RAISES))
     for name, text in parts.items():
         start = f"<!-- {name} -->\n"

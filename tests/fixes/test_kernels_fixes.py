@@ -100,3 +100,15 @@ def test_geomspace_follows_the_dtype_of_its_ends(given, expected):
 def test_a_fix_takes_a_variable():
     kernel = keras.Variable(X.T)
     assert_allclose(mapped(lambda x: ops.matmul(x, kernel), X), X @ X.T, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float64"])
+def test_convolution_promotes_its_inputs(dtype):
+    halves = ops.full((2, 1, 1), 0.5, "float32")
+    actual = mapped(lambda x: ops.conv(x[..., None], halves), PIXELS.astype(dtype))
+    assert_allclose(actual[..., 0], PIXELS[:, 1:] / 2 + PIXELS[:, :-1] / 2)
+
+
+def test_map_coordinates_at_whole_coordinates():
+    actual = mapped(lambda at: ops.image.map_coordinates(X, at, 1), np.int64([[3], [2]]))
+    assert_allclose(actual, [X[3, 2]])

@@ -96,7 +96,8 @@ def check_whole(results, update_page):
     complaints = [*figures.complaints()] + [
         f"This no longer happens: {entry}"
         for entry in (*known.DIFFERS, *known.REFUSED, *known.RAISES)
-        if BACKEND in entry.backends and entry not in used
+        # Rounding depends on the processor.
+        if BACKEND in entry.backends and entry not in (*used, *known.ROUNDING)
     ]
     return "\n".join(complaints)
 

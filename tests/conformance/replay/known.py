@@ -1,9 +1,13 @@
-"""Every replayed call that does not match, with its cause."""
+"""Every replayed call that does not match, with its cause.
+
+After a change here, run `python -m tests.conformance.support_page`.
+"""
 
 import dataclasses
+import math
 import re
 
-FOREIGN = ("jax", "torch")
+JAX, TORCH = FOREIGN = ("jax", "torch")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,11 +19,206 @@ class Known:
     #: Markdown, for the support page.
     cause: str
     backends: tuple = FOREIGN
+    #: The largest `Failure.gap` that this cause can make.
+    within: float = math.inf
 
 
-DIFFERS = ()
-REFUSED = ()
-RAISES = ()
+_NOT_FINITE = r"in (NaN|infinity) \["
+
+#: Keras does not say what the answer is.
+OPEN = (
+    Known(
+        "image.sobel_edges",
+        "values",
+        "Border pixels. TensorFlow mirrors the image, and the others pad it with "
+        "zeros. The edges of integer pixels are floats in a pipeline.",
+    ),
+    Known(
+        "Resizing",
+        "bicubic",
+        "Each backend has its own cubic kernel.",
+        within=0.1,
+    ),
+    Known(
+        "argpartition top_k unique",
+        r"axis=None\) in .*argpartition|sorted=False",
+        "The order of results that are not sorted.",
+    ),
+    Known(
+        "svd",
+        r"\[4, 30, 20\].*output\[0\] differs in 1200 of",
+        "The columns that complete the basis of an oblong matrix.",
+    ),
+    Known(
+        "RandomPosterization",
+        r"\[8, 3, 4, 3\]\) in \w+\.test_layer",
+        "Pixels below `value_range` are cast to uint8, which cannot hold them.",
+    ),
+    Known(
+        """activations.hard_shrink activations.soft_shrink activations.sparsemax
+        activations.threshold dot_product_attention geomspace hard_shrink
+        image.resize image.rgb_to_hsv linspace logspace matrix_power nanmedian
+        searchsorted soft_shrink sparsemax threshold""",
+        _NOT_FINITE,
+        "How far a NaN or an infinity spreads. The results that do not depend on it "
+        "are equal.",
+    ),
+    Known(
+        "histogram",
+        r"in empty \[\w+\] output\[1\] differs",
+        "The edges of a histogram of no values. The counts are equal.",
+    ),
+)
+
+#: The same answer, but for the last bits.
+ROUNDING = (
+    Known(
+        "MelSpectrogram gammainc image.perspective_transform",
+        "",
+        "Errors below 0.01% of the largest value. TensorFlow also takes a subnormal "
+        "number for 0.",
+        within=1e-4,
+    ),
+    Known(
+        """GroupQueryAttention MultiHeadAttention geomspace image.affine_transform
+        image.elastic_transform image.perspective_transform""",
+        r"flash_attention|\(float16",
+        "In float16, errors below 1% of the largest value.",
+        within=0.01,
+    ),
+    Known(
+        "geomspace image.affine_transform image.elastic_transform "
+        "image.perspective_transform",
+        r"\(bfloat16",
+        "In bfloat16, errors below 4% of the largest value.",
+        within=0.04,
+    ),
+    Known(
+        "image.resize",
+        r"\(uint8.* 1 of \d+ values",
+        "A pixel halfway between two integers may go to either.",
+        within=0.005,
+    ),
+)
+
+#: The pipeline keeps what the eager call drops.
+WIDER = (
+    Known(
+        """MixUp RandomBrightness RandomColorJitter RandomHue RandomInvert
+        RandomPosterization""",
+        r"\(int(32|64).*dtype: float32 in the pipeline, int32",
+        "Keras's image layers give floats in a pipeline, as they do without this "
+        "package. The eager call rounds them to the dtype of integer pixels.",
+        within=0.002,
+    ),
+    Known(
+        "dtype view",
+        r"in int64 \[",
+        "An int64 element keeps its 64 bits, where the eager call has 32.",
+    ),
+)
+
+#: The eager call contradicts NumPy, SciPy or Keras's own shape inference.
+EAGER_IS_WRONG = (
+    Known(
+        "associative_scan linspace max min top_k unique",
+        "differs in dtype",
+        "The dtype is not the one that Keras's shape inference promises.",
+        (TORCH,),
+        within=0.004,
+    ),
+    Known(
+        "istft",
+        r"center=False|window=None|\), (\d+), \d+, (?!\1\b)",
+        "It fades the ends of a clip, and gives NaN between frames, unless the frames "
+        "are centred and the window is as long as the transform.",
+        (TORCH,),
+    ),
+    Known(
+        "dot inner tensordot vdot",
+        r"in ids \[",
+        "It multiplies integers as float32.",
+        (TORCH,),
+        within=1e-7,
+    ),
+    Known(
+        "argpartition",
+        r"\(b?float",
+        "It truncates floats before it compares them.",
+        (TORCH,),
+    ),
+    Known(
+        "nonzero where",
+        "differs in structure",
+        "It stacks the indices of all axes into one tensor.",
+        (TORCH,),
+    ),
+    Known(
+        "image.extract_patches image.extract_patches_3d",
+        _NOT_FINITE + r".*\d in the pipeline, nan",
+        "It copies by a convolution, so one NaN or infinity spoils its whole patch.",
+    ),
+    Known(
+        "image.perspective_transform",
+        r"in uint8 \[",
+        "It casts the corner points to the dtype of the pixels.",
+        (TORCH,),
+    ),
+    Known(
+        "ContrastLimitedAdaptiveHistogramEqualization",
+        "values",
+        "Its histograms are integers, so it rounds the clip limit down.",
+        (TORCH,),
+    ),
+)
+
+#: What the rules of a pipeline forbid.
+REFUSED = (
+    Known(
+        """BatchNormalization Bidirectional GRU LSTM SimpleRNN
+        SpectralNormalization""",
+        "Cannot update variable",
+        "A pipeline never writes weights, as these do if they train or are stateful.",
+    ),
+)
+
+RAISES = (
+    Known(
+        "GRU LSTM SimpleRNN",
+        r"\[unknown\].*Cannot unroll",
+        "`unroll=True` needs a static number of steps.",
+    ),
+    Known(
+        "unstack",
+        r"\[unknown\].*Cannot infer argument `num`",
+        "The number of outputs must be known. Pass `num`.",
+    ),
+    Known(
+        "layer_normalization view_as_complex",
+        r"\[unknown\].*(None|Last dimension)",
+        "Keras reads the size of the last axis in Python. Use `tf.ensure_shape`.",
+    ),
+    Known(
+        "lu_factor",
+        "only supported for square",
+        "TensorFlow factors square matrices only.",
+    ),
+    Known(
+        """conv ctc_decode depthwise_conv image.sobel_edges lstsq map separable_conv
+        slice""",
+        r"in empty \[",
+        "TensorFlow's kernel refuses an empty batch. `map` does so only if the shape "
+        "of a row is unknown too.",
+    ),
+    Known(
+        "power slice_update",
+        r"negative integer powers|in vector \[",
+        "Arguments that NumPy refuses too: an integer to a negative power, and more "
+        "start indices than axes.",
+    ),
+)
+
+DIFFERS = (*OPEN, *ROUNDING, *WIDER, *EAGER_IS_WRONG)
 
 
 def describe(call, failure):
@@ -28,11 +227,13 @@ def describe(call, failure):
 
 def explanation(call, failure, backend):
     """The entry that covers a failure, if there is one."""
+    name = call.name.removeprefix("ops.").removeprefix("layers.")
     for known in (*REFUSED, *RAISES) if failure.raised else DIFFERS:
         if (
             backend in known.backends
-            and call.name.partition(".")[2] in known.names.split()
+            and name in known.names.split()
+            and failure.gap <= known.within
+            and re.search(known.pattern, describe(call, failure))
         ):
-            if re.search(known.pattern, describe(call, failure)):
-                return known
+            return known
     return None
