@@ -35,6 +35,7 @@ each = $(if $(1),,$(error `make $@` needs a backend that BACKENDS="$(BACKENDS)" 
 .PHONY: demo test test-suite test-third-party test-keras-slice test-all
 .PHONY: $(SETS:%=test-%) $(KERAS_TARGETS) .venv/keras-nightly/ready
 .PHONY: check test-gpu keras-tests lint bench docs
+.PHONY: test-replay-slice replay
 .NOTPARALLEL:
 
 demo: .venv/ready
@@ -43,14 +44,14 @@ demo: .venv/ready
 check: lint
 	@$(call each,$(ON_OLDER),$(CORE_TESTS))
 
-test: test-suite test-oldest test-third-party test-keras-slice
+test: test-suite test-oldest test-third-party test-keras-slice test-replay-slice
 
 test-all: SLOW := --slow
 test-all: ON_OLDER := $(BACKENDS)
 test-all: ON_SETS := $(BACKENDS)
 test-all: CORE := core
 test-all: DEEP := yes
-test-all: test $(SETS:%=test-%) $(OTHER_KERAS:%=test-keras-%)
+test-all: test $(SETS:%=test-%) $(OTHER_KERAS:%=test-keras-%) $(if $(FOREIGN),replay)
 
 test-suite: .venv/ready
 	@$(call each,$(BACKENDS),$(PYTEST))
@@ -74,6 +75,17 @@ SUITE := OMP_NUM_THREADS=1 PYTHONPATH=$(KERAS_3_15) $(BIN)/python tools/keras_su
 test-keras-slice: .venv/keras-3.15.1/ready
 	@$(call each,$(ON_OLDER),$(SUITE) --name slice --workers 0 \
 		layers/layer_test.py random/seed_generator_test.py)
+
+RUN_REPLAY := OMP_NUM_THREADS=1 $(BIN)/python -m tests.conformance.replay
+
+test-replay-slice: .venv/keras-3.15.1/ready
+	@$(if $(FOREIGN),$(call each,$(FOREIGN),PYTHONPATH=$(KERAS_3_15) $(RUN_REPLAY) --slice),\
+		echo "== $@ is for JAX and PyTorch only")
+
+# Only Keras 3.15.1 ships its tests. Their calls are replayed on the newest release.
+replay: .venv/keras-3.15.1/ready
+	@$(call each,$(lastword $(FOREIGN)),PYTHONPATH=$(KERAS_3_15) $(RUN_REPLAY) --record)
+	@$(call each,$(FOREIGN),$(RUN_REPLAY) $(REPLAY))
 
 # In your own environment, since .venv has CPU builds. Each test gets a new process,
 # because a framework that has taken a GPU does not give it back.

@@ -28,6 +28,7 @@ _tensorflow = importlib.import_module(_TENSORFLOW)
 
 # 3.16 moved `backend.numpy` and its siblings to `backend.ops.numpy`.
 _OPS = "ops." if hasattr(_tensorflow, "ops") else ""
+HAS_OPS_PACKAGE = bool(_OPS)
 HAS_CALL_FN = hasattr(resolve("keras.src.ops.operation"), "ElementwiseUnaryOperation")
 HAS_X64_MODE = hasattr(_config, "x64_mode")
 HAS_GRAD = hasattr(keras.ops, "grad")

@@ -14,6 +14,7 @@ from keras_tfdata_patch._fixes import (  # noqa: F401
     math,
     nn,
     numpy,
+    older,
     ordering,
     padding,
     pooling,

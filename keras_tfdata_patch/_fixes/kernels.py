@@ -60,8 +60,8 @@ def _in_full_precision(original: Function, x: TensorLike, *args: Any, **kw: Any)
 _in_floats = _casting(_float, "x", "logits")
 fixes("math", "rfft")(_in_floats)
 fixes("nn", "moments", "sparsemax", "tanh_shrink")(_in_floats)
+fixes("nn", "celu", "elu", "gelu", "log_sigmoid", "softplus")(_in_floats)
 fixes("numpy", "geomspace")(_casting(_float, "start", "stop"))
-fixes("image", "map_coordinates")(_casting(_float, "coordinates"))
 
 # These refuse narrow indices, or let a negative one overflow.
 _with_wide_indices = _casting(_index, "indices", "targets")

@@ -7,7 +7,13 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core import context
 from keras_tfdata_patch._core.types import TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor, is_static, shape_of
+from keras_tfdata_patch._fixes.common import (
+    arguments_of,
+    as_tensor,
+    is_static,
+    promoted,
+    shape_of,
+)
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function, Patch, around
 
@@ -54,6 +60,36 @@ def _lu_factor(_: Function, a: TensorLike) -> Any:
 
     start = tf.ensure_shape(tf.zeros_like(wanted) + places, wanted.shape)
     return lu, tf.while_loop(lambda step, *_: step < size, swap, (0, start, start))[2]
+
+
+def _matrices(function: Function, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    """The arguments of a call, and those that are matrices as tensors."""
+    given = arguments_of(function, *args, **kwargs)
+    return given, {name: as_tensor(given[name]) for name in given.keys() & set("abx")}
+
+
+@fixes("math", "logdet")
+@fixes("linalg", "cholesky", "cholesky_inverse", "det", "eig", "eigh", "inv", "lstsq")
+@fixes("linalg", "lu_factor", "matrix_rank", "pinv", "qr", "solve", "svd")
+@fixes("linalg", "solve_triangular")
+@fixes("numpy", "slogdet")
+def _of_integers(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """TensorFlow decomposes floats only."""
+    given, matrices = _matrices(original, *args, **kwargs)
+    if any(x.dtype.is_integer for x in matrices.values()):
+        given |= zip(matrices, promoted(*matrices.values(), 1.0), strict=False)
+    return original(**given)
+
+
+@fixes("linalg", "cholesky_inverse", "det", "solve_triangular")
+def _of_halves(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """TensorFlow has no kernel for half precision."""
+    given, matrices = _matrices(original, *args, **kwargs)
+    dtype, *others = {x.dtype for x in matrices.values()}
+    if others or dtype not in (tf.float16, tf.bfloat16):
+        return original(**given)
+    given |= {name: tf.cast(x, tf.float32) for name, x in matrices.items()}
+    return tf.cast(original(**given), dtype)
 
 
 PATCHES = (

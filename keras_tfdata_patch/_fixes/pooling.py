@@ -47,6 +47,14 @@ def _adaptive_pool(
     return x
 
 
+@fixes("nn", "adaptive_average_pool", "average_pool")
+def _in_floats(original: Function, inputs: TensorLike, *args: Any, **kw: Any) -> Any:
+    """TensorFlow cannot average integers."""
+    x = as_tensor(inputs)
+    x = tf.cast(x, keras.config.floatx()) if x.dtype.is_integer else x
+    return original(x, *args, **kw)
+
+
 @fixes("nn", "adaptive_max_pool", "max_pool")
 def _of_integers(original: Function, inputs: TensorLike, *args: Any, **kw: Any) -> Any:
     """TensorFlow has no kernel for integers in three dimensions."""

@@ -76,6 +76,7 @@ def regenerate(page):
     parts[UNKNOWN_SIZES] = _limits(x for x in LIMITS if x.modes == UNKNOWN_SIZES)
     parts["replay_open"] = _known((*known.OPEN, *known.ROUNDING, *known.WIDER))
     parts["replay_eager_is_wrong"] = _known(known.EAGER_IS_WRONG)
+    parts["replay_older"] = _known(known.ON_3_15)
     parts["replay_raises"] = _known((*known.REFUSED, *known.RAISES))
     for name, text in parts.items():
         start = f"<!-- {name} -->\n"

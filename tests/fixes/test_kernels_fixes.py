@@ -109,6 +109,12 @@ def test_convolution_promotes_its_inputs(dtype):
     assert_allclose(actual[..., 0], PIXELS[:, 1:] / 2 + PIXELS[:, :-1] / 2)
 
 
-def test_map_coordinates_at_whole_coordinates():
-    actual = mapped(lambda at: ops.image.map_coordinates(X, at, 1), np.int64([[3], [2]]))
-    assert_allclose(actual, [X[3, 2]])
+@pytest.mark.parametrize("name", ["celu", "elu", "gelu", "log_sigmoid", "softplus"])
+def test_smooth_activations_of_integers(name):
+    op = getattr(ops, name)
+    assert_array_equal(mapped(op, PIXELS), mapped(op, np.float32(PIXELS)), strict=True)
+
+
+def test_average_pool_of_pixels():
+    actual = mapped(lambda x: ops.average_pool(x[..., None], 2, 2), PIXELS)
+    assert_array_equal(actual[..., 0], [[100, 129], [4, 68.5]])

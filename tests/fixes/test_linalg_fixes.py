@@ -40,3 +40,13 @@ def test_lu_factor_returns_row_swaps():
         expected_lu, expected_pivots = scipy.linalg.lu_factor(matrix)
         assert_allclose(lu, expected_lu, atol=1e-5)
         assert_array_equal(pivots, expected_pivots)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float16"])
+def test_narrow_matrices(dtype):
+    def solve(a):
+        return ops.det(a), ops.solve_triangular(a, a)
+
+    determinant, identity = batched(solve, np.array([[2, 1], [0, 4]], dtype))
+    assert determinant == 8
+    assert_allclose(identity, np.eye(2))

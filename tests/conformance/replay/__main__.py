@@ -79,6 +79,7 @@ def replay_slice():
     files = [file for file in recording.files_with_tests() if re.match(SLICE, file)]
     wanted = [call for file in files for call in recording.record(file, SLICE_STRIDE)]
     pairs = with_answers(wanted, {})
+    print(f"{RUN}: replaying {len(pairs)} calls")
     return replay(pairs, {}) if pairs else "No call was recorded."
 
 

@@ -59,8 +59,12 @@ class Figures:
 
     def write(self):
         columns = _columns_on_page() | {self.title: self._cells()}
-        rows = [[row, *(x.get(row, "0") for x in columns.values())] for row in self._cells()]
-        PAGE.write_text(_ON_PAGE.sub(table(["Calls", *columns], rows), PAGE.read_text()))
+        rows = [
+            [row, *(x.get(row, "0") for x in columns.values())] for row in self._cells()
+        ]
+        PAGE.write_text(
+            _ON_PAGE.sub(table(["Calls", *columns], rows), PAGE.read_text())
+        )
 
     def complaints(self):
         if self.counts["Raise"] >= MOST_RAISING * self.total:

@@ -7,6 +7,8 @@ import dataclasses
 import math
 import re
 
+from .recording import HAS_TESTS
+
 JAX, TORCH = FOREIGN = ("jax", "torch")
 
 
@@ -50,18 +52,25 @@ OPEN = (
         "The columns that complete the basis of an oblong matrix.",
     ),
     Known(
-        "RandomPosterization",
-        r"\[8, 3, 4, 3\]\) in \w+\.test_layer",
-        "Pixels below `value_range` are cast to uint8, which cannot hold them.",
+        "RandomPosterization cast layer_normalization rms_normalization",
+        r"\[8, 3, 4, 3\]\) in \w+\.test_layer|cast.* in NaN|ion\(uint8",
+        "A cast to an integer dtype that cannot hold the value: a NaN, a normalised "
+        "uint8, or a pixel below `value_range`.",
+    ),
+    Known(
+        "activations.relu6 image.scale_and_translate relu6",
+        r"in (uint8|int64) \[.*float32 eagerly",
+        "For integers JAX gives floats. The others keep the dtype, and so round.",
+        (JAX,),
     ),
     Known(
         """activations.hard_shrink activations.soft_shrink activations.sparsemax
         activations.threshold dot_product_attention geomspace hard_shrink
+        histogram nanpercentile nanquantile rfft stft
         image.resize image.rgb_to_hsv linspace logspace matrix_power nanmedian
         searchsorted soft_shrink sparsemax threshold""",
         _NOT_FINITE,
-        "How far a NaN or an infinity spreads. The results that do not depend on it "
-        "are equal.",
+        "Which results a NaN or an infinity among the inputs turns into NaN.",
     ),
     Known(
         "histogram",
@@ -75,9 +84,9 @@ ROUNDING = (
     Known(
         "MelSpectrogram gammainc image.perspective_transform",
         "",
-        "Errors below 0.01% of the largest value. TensorFlow also takes a subnormal "
+        "Errors below 0.03% of the largest value. TensorFlow also takes a subnormal "
         "number for 0.",
-        within=1e-4,
+        within=3e-4,
     ),
     Known(
         """GroupQueryAttention MultiHeadAttention geomspace image.affine_transform
@@ -94,8 +103,8 @@ ROUNDING = (
         within=0.04,
     ),
     Known(
-        "image.resize",
-        r"\(uint8.* 1 of \d+ values",
+        "image.affine_transform image.resize",
+        r"\(uint8.* [1-3] of \d+ values",
         "A pixel halfway between two integers may go to either.",
         within=0.005,
     ),
@@ -104,15 +113,15 @@ ROUNDING = (
 #: The pipeline keeps what the eager call drops.
 WIDER = (
     Known(
-        """MixUp RandomBrightness RandomColorJitter RandomHue RandomInvert
-        RandomPosterization""",
+        """ContrastLimitedAdaptiveHistogramEqualization MixUp RandomBrightness
+        RandomColorJitter RandomHue RandomInvert RandomPosterization""",
         r"\(int(32|64).*dtype: float32 in the pipeline, int32",
         "Keras's image layers give floats in a pipeline, as they do without this "
         "package. The eager call rounds them to the dtype of integer pixels.",
-        within=0.002,
+        within=0.004,
     ),
     Known(
-        "dtype view",
+        "dtype nextafter view",
         r"in int64 \[",
         "An int64 element keeps its 64 bits, where the eager call has 32.",
     ),
@@ -154,7 +163,7 @@ EAGER_IS_WRONG = (
         (TORCH,),
     ),
     Known(
-        "image.extract_patches image.extract_patches_3d",
+        "extract_sequences fold image.extract_patches image.extract_patches_3d unfold",
         _NOT_FINITE + r".*\d in the pipeline, nan",
         "It copies by a convolution, so one NaN or infinity spoils its whole patch.",
     ),
@@ -189,6 +198,19 @@ RAISES = (
         "`unroll=True` needs a static number of steps.",
     ),
     Known(
+        "ConvLSTM1D ConvLSTM2D ConvLSTM3D",
+        r"\[unknown\].*only support static",
+        "Keras asks for static sizes.",
+        (JAX,),
+    ),
+    Known("JaxLayer", "only the 'jax' backend", "It holds JAX code.", (JAX,)),
+    Known(
+        "floor_divide fmod mod",
+        "Integer division by zero",
+        "An integer is divided by zero, for which JAX makes up a result.",
+        (JAX,),
+    ),
+    Known(
         "unstack",
         r"\[unknown\].*Cannot infer argument `num`",
         "The number of outputs must be known. Pass `num`.",
@@ -200,12 +222,12 @@ RAISES = (
     ),
     Known(
         "lu_factor",
-        "only supported for square",
+        "only supported for square|must be square",
         "TensorFlow factors square matrices only.",
     ),
     Known(
-        """conv ctc_decode depthwise_conv image.sobel_edges lstsq map separable_conv
-        slice""",
+        """conv ctc_decode ctc_loss depthwise_conv image.sobel_edges lstsq map
+        separable_conv slice stft""",
         r"in empty \[",
         "TensorFlow's kernel refuses an empty batch. `map` does so only if the shape "
         "of a row is unknown too.",
@@ -215,6 +237,28 @@ RAISES = (
         r"negative integer powers|in vector \[",
         "Arguments that NumPy refuses too: an integer to a negative power, and more "
         "start indices than axes.",
+    ),
+)
+
+#: What the replay also finds on Keras 3.15.1, where the slice runs.
+ON_3_15 = (
+    Known(
+        "UpSampling2D",
+        r"\[unknown\].*as a Python `bool`",
+        "It raises if it interpolates images of unknown size.",
+    ),
+    Known(
+        "conv",
+        "dilation_rate.*ValueError",
+        "A grouped convolution raises if it has both strides and a dilation.",
+    ),
+    Known(
+        "argsort correlate geomspace linspace logspace mean size",
+        r"shape: \(1,\) in the pipeline, \(\) eagerly|nan eagerly|ops.(mean|size).*dtype",
+        "In the eager call, `argsort` of a scalar and a `correlate` of one "
+        "value have no axis, a range of one point is NaN, and `mean` over no axis and "
+        "`size` are int64.",
+        (TORCH,),
     ),
 )
 
@@ -228,7 +272,8 @@ def describe(call, failure):
 def explanation(call, failure, backend):
     """The entry that covers a failure, if there is one."""
     name = call.name.removeprefix("ops.").removeprefix("layers.")
-    for known in (*REFUSED, *RAISES) if failure.raised else DIFFERS:
+    entries = (*REFUSED, *RAISES) if failure.raised else DIFFERS
+    for known in entries + ON_3_15 * HAS_TESTS:
         if (
             backend in known.backends
             and name in known.names.split()

@@ -1,0 +1,126 @@
+"""Faults that Keras 3.16 has fixed. Delete this file once it is the oldest release."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core.types import Tensor, TensorLike
+from keras_tfdata_patch._fixes.common import (
+    arguments_of,
+    as_tensor,
+    is_dense,
+    promoted,
+    shape_of,
+)
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._patching import Function
+
+
+def _fixes_older(*names: str) -> Callable[[Function], Function]:
+    return fixes("numpy", *(() if keras_internals.HAS_OPS_PACKAGE else names))
+
+
+def _as_floats(x: TensorLike) -> Tensor:
+    return promoted(as_tensor(x), 1.0)[0]
+
+
+@_fixes_older("kron")
+def _kron(_: Function, x1: TensorLike, x2: TensorLike) -> Any:
+    """Keras loops over a difference of ranks that is a tensor."""
+    x1, x2 = promoted(x1, x2)
+    rank = max(x1.shape.rank, x2.shape.rank)
+    outer, inner = ((1,) * (rank - x.shape.rank) + shape_of(x) for x in (x1, x2))
+    x1 = tf.reshape(x1, [n for size in outer for n in (size, 1)])
+    x2 = tf.reshape(x2, [n for size in inner for n in (1, size)])
+    return tf.reshape(x1 * x2, [a * b for a, b in zip(outer, inner, strict=True)])
+
+
+@_fixes_older("corrcoef")
+def _corrcoef(original: Function, x: TensorLike) -> Any:
+    """Keras tests the rank with a Python `if`."""
+    x = _as_floats(x)
+    if x.dtype.is_complex or x.shape.rank not in (1, 2):
+        return original(x)
+    rows = x - tf.reduce_mean(x, axis=-1, keepdims=True)
+    rows /= tf.sqrt(tf.reduce_sum(rows * rows, axis=-1, keepdims=True))
+    return tf.clip_by_value(tf.tensordot(rows, rows, [[-1], [-1]]), -1, 1)
+
+
+@_fixes_older("squeeze")
+def _squeeze(original: Function, x: TensorLike, axis: Any = None) -> Any:
+    """Keras takes an unknown size for one that is not 1."""
+    if axis is None or not is_dense(x):
+        return original(x, axis)
+    x = as_tensor(x)
+    shape = x.shape.as_list()
+    for each in tf.nest.flatten(axis):
+        shape[each] = 1 if shape[each] is None else shape[each]
+    return original(x if x.shape == shape else tf.ensure_shape(x, shape), axis)
+
+
+@_fixes_older("unravel_index")
+def _unravel_index(original: Function, indices: TensorLike, shape: Any) -> Any:
+    """Unless the indices are a vector, Keras divides by the sizes in reverse."""
+    indices = as_tensor(indices)
+    parts = original(tf.reshape(indices, [-1]), shape)
+    return tuple(tf.reshape(part, shape_of(indices)) for part in parts)
+
+
+@_fixes_older("histogram")
+def _histogram(
+    original: Function, x: TensorLike, bins: int = 10, range: Any = None
+) -> Any:
+    """If all values are equal, Keras's bins have no width."""
+    x = as_tensor(x)
+    if range is None and x.dtype.is_floating and not tf.executing_eagerly():
+        low, high = tf.reduce_min(x), tf.reduce_max(x)
+        margin = tf.cast(low == high, x.dtype) / 2
+        range = low - margin, high + margin
+    return original(x, bins, range)
+
+
+_BETWEEN: dict[str, Function] = {
+    "lower": tf.floor,
+    "higher": tf.math.ceil,
+    "nearest": tf.round,
+    "midpoint": lambda place: (tf.floor(place) + tf.math.ceil(place)) / 2,
+    "linear": lambda place: place,
+}
+
+
+@_fixes_older("nanmedian", "nanpercentile", "nanquantile")
+def _nanquantile(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Along an axis, Keras takes a tensor for a static shape."""
+    given = arguments_of(original, *args, **kwargs)
+    x, method = _as_floats(given["x"]), given.get("method", "linear")
+    if method not in _BETWEEN or not x.shape.rank:
+        return original(*args, **kwargs)
+    q = tf.cast(as_tensor(given.get("q", 0.5)), tf.float32)
+    q = q / 100 if original.__name__ == "nanpercentile" else q
+    axes = np.arange(x.shape.rank)
+    axes = axes if given["axis"] is None else axes[tf.nest.flatten(given["axis"])]
+    kept, sizes = [i for i in range(x.shape.rank) if i not in axes], shape_of(x)
+    counts = [math.prod(sizes[i] for i in part) for part in (kept, axes)]
+    rows = tf.reshape(tf.transpose(x, [*kept, *axes]), counts)
+
+    missing = tf.math.is_nan(rows)
+    rows = tf.sort(tf.where(missing, tf.cast(math.inf, x.dtype), rows))
+    last = tf.reduce_sum(tf.cast(~missing, tf.float32), 1, keepdims=True) - 1
+    place = _BETWEEN[method](tf.maximum(last, 0) * tf.reshape(q, [-1]))
+    low, high = (
+        tf.gather(rows, tf.cast(end(place), tf.int32), batch_dims=1)
+        for end in (tf.floor, tf.math.ceil)
+    )
+    blend = low + (high - low) * tf.cast(place % 1, x.dtype)
+    values = tf.where(low == high, low, blend)
+    values = tf.where(last < 0, tf.cast(math.nan, x.dtype), values)
+
+    if given["keepdims"]:
+        shape = [1 if i in axes else size for i, size in enumerate(sizes)]
+    else:
+        shape = [sizes[i] for i in kept]
+    return tf.reshape(tf.transpose(values), [*shape_of(q), *shape])
