@@ -305,35 +305,10 @@ LIMITS = (
     ),
     Limit(
         Kind.RAISES,
-        each("ops", "adaptive_average_pool adaptive_max_pool")
-        + " "
-        + each(
-            "layers",
-            """AdaptiveAveragePooling1D AdaptiveAveragePooling2D
-            AdaptiveAveragePooling3D AdaptiveMaxPooling1D AdaptiveMaxPooling2D
-            AdaptiveMaxPooling3D ConvLSTM1D ConvLSTM2D ConvLSTM3D""",
-        ),
+        each("layers", "ConvLSTM1D ConvLSTM2D ConvLSTM3D"),
         "Keras asks for static sizes.",
         modes=UNKNOWN_SIZES,
         message="static",
-    ),
-    Limit(
-        Kind.RAISES,
-        "ops.fold ops.image.crop_images "
-        + each(
-            "layers",
-            "RandomCrop RandomCrop:inference RandomElasticTransform RandomPerspective",
-        ),
-        "Keras computes with the sizes in Python.",
-        modes=UNKNOWN_SIZES,
-        message="NoneType|as a Python `bool`|interpreted as an integer",
-    ),
-    Limit(
-        Kind.RAISES,
-        "ops.image.perspective_transform",
-        "Keras checks that there are four corner points by their static shape.",
-        modes=UNKNOWN_SIZES,
-        message="Invalid start_points shape",
     ),
 )
 

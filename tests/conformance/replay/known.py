@@ -254,7 +254,7 @@ ON_3_15 = (
     ),
     Known(
         "argsort correlate geomspace linspace logspace mean size",
-        r"shape: \(1,\) in the pipeline, \(\) eagerly|nan eagerly|ops.(mean|size).*dtype",
+        r"shape: \(1,\) .*\(\) eagerly|nan eagerly|ops.(mean|size).*dtype",
         "In the eager call, `argsort` of a scalar and a `correlate` of one "
         "value have no axis, a range of one point is NaN, and `mean` over no axis and "
         "`size` are int64.",
