@@ -133,12 +133,22 @@ def _eager_dtype(op: _Operator, operands: tuple[Any, ...]) -> tuple[DType, bool]
         dtype, is_number = dtypes.promoted(tf.as_dtype(min(strong)), *kinds), False
         if op.name in _COMPARISONS and keeps_64_bits and dtype.is_floating:
             dtype = tf.float64  # float32 would take timestamps for equal.
-    integers = [leaf for leaf in leaves if type(leaf) is int]
-    if dtype.is_integer and not any(
-        all(wide.min <= x <= wide.max for x in integers) for wide in (dtype, tf.int32)
-    ):
-        dtype = tf.int64
+    if dtype.is_integer:  # A constant that is out of range must not wrap around.
+        integers = [int(leaf) for leaf in leaves if _is_integer_constant(leaf)]
+        if not _holds(dtype, integers):
+            is_enough = dtype.size < 4 and _holds(tf.int32, integers)
+            dtype = tf.int32 if is_enough else tf.int64
     return dtype, is_number
+
+
+def _is_integer_constant(leaf: TensorLike) -> bool:
+    if isinstance(leaf, keras.Variable) or dtypes.kind_of(leaf) is not int:
+        return False
+    return not getattr(leaf, "ndim", 0)
+
+
+def _holds(dtype: DType, integers: list[int]) -> bool:
+    return all(dtype.min <= x <= dtype.max for x in integers)
 
 
 def _kind(leaf: TensorLike, keeps_64_bits: bool) -> dtypes.Kind:

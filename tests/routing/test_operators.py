@@ -206,7 +206,9 @@ def test_timestamps_compare_with_floats_exactly():
     assert mapped(lambda x: x > 1.7e12 + 0.5, stamps).tolist() == [False, True]
 
 
-def test_python_integer_beyond_32_bits_is_not_cut():
+def test_python_integer_out_of_range_does_not_wrap_around():
+    assert mapped(lambda x: x != -1, np.uint8(255))
+    assert mapped(lambda x: x * 300, np.uint8(2)) == 600
     assert mapped(lambda x: x + 2**40, np.int32(1)) == 2**40 + 1
 
 
@@ -313,15 +315,20 @@ def expressions(draw):
 
 def eager_answer(op, x, other, on_the_right):
     """The eager call, with NumPy's arrays as Keras would convert them."""
+    is_weak = type(other) is int or (
+        NATIVE == "torch" and isinstance(other, np.integer)
+    )
+    if is_weak and x.dtype.kind in "iu":
+        if not np.iinfo(x.dtype).min <= other <= np.iinfo(x.dtype).max:
+            x = x.astype("int32")  # JAX and PyTorch would wrap the constant around.
     if isinstance(other, np.ndarray | np.generic):
         other = np.asarray(other)
         other = other.astype(NARROWED.get(other.dtype.name, other.dtype))
         other = ops.convert_to_tensor(other)
     x = ops.convert_to_tensor(x)
-    if NATIVE == "torch" and ops.is_tensor(other):  # Where it does not promote.
+    if NATIVE == "torch" and op is operator.matmul:  # It does not promote.
         dtype = keras.backend.result_type(x.dtype, other.dtype)
-        if op is operator.matmul or not other.ndim:
-            x, other = ops.cast(x, dtype), ops.cast(other, dtype)
+        x, other = ops.cast(x, dtype), ops.cast(other, dtype)
     if NATIVE == "tensorflow":  # Its own operators are what we are mending.
         op = OPS[op]
     return np.asarray(to_numpy(op(other, x) if on_the_right else op(x, other)))
@@ -356,7 +363,13 @@ def check_expression(expression, where):
     is_half = "float16" in (x.dtype, actual.dtype, expected.dtype)
     assert_allclose(actual.astype(float), expected, rtol=2e-3 if is_half else 1e-6)
     if NATIVE != "tensorflow" and actual.dtype != expected.dtype:
-        is_torchs_own = NATIVE == "torch" and expected.dtype == "int64"
+        takes_scalars_dtype = (
+            isinstance(other, np.generic) and expected.dtype == other.dtype != x.dtype
+        )
+        is_power_of_bools = op is operator.pow and expected.dtype == bool
+        is_torchs_own = NATIVE == "torch" and (
+            expected.dtype == "int64" or is_power_of_bools or takes_scalars_dtype
+        )
         is_tensorflows = where != "layer" and actual.dtype in (x.dtype, "float64")
         assert is_torchs_own or is_tensorflows, (actual.dtype, expected.dtype)
 
