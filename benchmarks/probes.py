@@ -158,16 +158,34 @@ def serve():
             print(json.dumps(pool.submit(_call, name, arguments).result()), flush=True)
 
 
-def measure(backend, calls):
-    """Each call is the name of a function, and its arguments. Gives the results."""
-    environment = {"KERAS_BACKEND": backend, "NO_ALBUMENTATIONS_UPDATE": "1"}
-    output = subprocess.check_output(
+@functools.cache
+def _server(backend, module):
+    settings = {
+        "KERAS_BACKEND": backend,
+        "NO_ALBUMENTATIONS_UPDATE": "1",
+        # NumPy's idle threads spin, which would count against Albumentations.
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    return subprocess.Popen(
         [sys.executable, __file__],
-        input="\n".join(map(json.dumps, calls)),
-        env={**os.environ, **environment},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, **settings},
         text=True,
     )
-    return [json.loads(line) for line in output.splitlines()]
+
+
+def measure(backend, calls):
+    """Each call is the name of a function, and its arguments. Gives the results."""
+    results = []
+    for call in calls:
+        server = _server(backend, call[0].partition(".")[0])
+        print(json.dumps(call), file=server.stdin, flush=True)
+        if not (answer := server.stdout.readline()):
+            raise SystemExit(f"{call} failed on {backend}")
+        results.append(json.loads(answer))
+    return results
 
 
 if __name__ == "__main__":
