@@ -44,9 +44,7 @@ class Fusion:
         readers = block.readers()
         for node in reversed(block.nodes):
             # A view is free outside a kernel, and a copy as one of its outputs.
-            if node.type in xla_ops.VIEWS and fusable.isdisjoint(
-                readers[node.outputs[0]]
-            ):
+            if xla_ops.is_view(node) and fusable.isdisjoint(readers[node.outputs[0]]):
                 fusable.discard(node)
         long_chains.cut(block, fusable)
         ir.group(block, fusable.__contains__, self._compile)

@@ -124,13 +124,22 @@ def instructions(node: Node) -> int:
     return 2 if node.type in ("Add", "AddV2", "Cast", "Mul", "Sub") else 1
 
 
+def is_view(node: Node) -> bool:
+    """Whether TensorFlow copies nothing for it, as for `x[None]`."""
+    if node.type != "StridedSlice":
+        return node.type in VIEWS
+    steps = node.inputs[3].constant
+    is_whole = node.inputs[0].size == node.outputs[0].size
+    return is_whole and steps is not None and bool(np.all(steps == 1))
+
+
 def is_cheap_when_fused(node: Node) -> bool:
     return node.type in ELEMENTWISE and node.outputs[0].size is not None
 
 
 def cost_without_xla(node: Node) -> float:
     """Roughly, in units of one element written to a new tensor."""
-    if node.type in (*VIEWS, "Bitcast"):
+    if is_view(node) or node.type == "Bitcast":
         return 0
     written = sum(value.size or 0 for value in node.outputs)
     is_narrow = node.outputs[0].shape[-1:].num_elements() < _ELEMENTS_IN_A_VECTOR
