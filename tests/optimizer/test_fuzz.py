@@ -146,7 +146,9 @@ KERNELS = [
     lambda x, y: ops.relu(ops.conv(x * 0.7, WEIGHTS, padding="same") + BIAS + x),
     lambda x, y: ops.conv(x, WEIGHTS, padding="same") * y,
     lambda x, y: ops.gelu(ops.matmul(x, WEIGHTS[0, 0]) + BIAS),
-    lambda x, y: ops.layer_normalization(x, BIAS, BIAS),
+    # Keras 3.10 has only the layer.
+    *[lambda x, y: ops.layer_normalization(x, BIAS, BIAS)]
+    * hasattr(ops, "layer_normalization"),
     lambda x, y: ops.silu(x),
     lambda x, y: x * ops.sigmoid(x),
     lambda x, y: ops.maximum(x, x * 0.1),

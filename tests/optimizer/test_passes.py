@@ -1,5 +1,6 @@
 """Each default pass is made, and gives the bits of the ops that it replaces."""
 
+import inspect
 import itertools
 
 import keras
@@ -63,7 +64,10 @@ def test_equalization_counts(low, high):
         return layers.Equalization((low, high), bins=16)
 
     compare(make, source, "default")
-    for how, counts in (("off", False), ("default", True)):
+    # Before 3.16, Keras itself counts on TensorFlow.
+    histogram = layers.Equalization._custom_histogram_fixed_width
+    keras_counts = "bincount" in inspect.unwrap(histogram).__code__.co_names
+    for how, counts in (("off", keras_counts), ("default", True)):
         types = {op.type for op in graph_of(traced(make, source, how)).get_operations()}
         assert ("DenseBincount" in types) == counts
 

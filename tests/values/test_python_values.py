@@ -275,6 +275,11 @@ def test_predict_callbacks_see_the_values(steps):
     inputs, seen = keras.Input((8, 8, 3)), []
     model = keras.Model(inputs, (*Embed()(inputs), "name", None))
     model.compile(steps_per_execution=steps)
+    try:
+        model.make_predict_function()
+    except ValueError as error:  # Older releases take only one step on PyTorch.
+        assert "`steps_per_execution` must be 1" in str(error)
+        pytest.skip(str(error))
     record = keras.callbacks.LambdaCallback()
     record.on_predict_batch_end = lambda _, logs: seen.append(logs["outputs"])
     model.predict(images(4, 8, 8, 3), batch_size=2, verbose=0, callbacks=[record])
