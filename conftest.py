@@ -12,6 +12,7 @@ import tensorflow as tf
 from helpers import IS_FIRST_BACKEND
 
 import keras_tfdata_patch
+from keras_tfdata_patch._compat import tf_internals
 
 # It has no doctests, and each adapter imports on its own backend only.
 collect_ignore = ["keras_tfdata_patch/_native"]
@@ -38,3 +39,9 @@ def pytest_report_header():
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(keras=keras, np=np, tf=tf)
     doctest_namespace["keras_tfdata_patch"] = keras_tfdata_patch
+
+
+@pytest.fixture(autouse=True)
+def _no_seed_from_an_earlier_test():
+    if tf_internals.global_seed() is not None:  # It enters the order of a shuffle.
+        tf.random.set_seed(None)

@@ -48,7 +48,6 @@ def test_names_the_layers_that_draw_and_whether_they_repeat():
         stack = [layers.RandomFlip(seed=3, name="a"), layers.RandomInvert(name="b")]
         return said(IMAGES.map(keras.Sequential(stack, name="both")))
 
-    tf.random.set_seed(None)
     assert "both/a; repeatably, from seed 3 draws: both/b; not repeatably" in report()
     start_seeded(1)
     assert "both/b; repeatably" in report()

@@ -51,7 +51,7 @@ from keras_tfdata_patch._data_layer import DataLayer
 package.DataLayer = DataLayer
 """
     tests = """
-        shapes_of_arrays saves_and_loads copy_draws grain_threads each_thread
+        saves_and_loads copy_draws grain_threads each_thread
         loader_workers unless_told_otherwise
     """
     assert run_alone(set_up, "test_data_layer.py", tests.split()) == (

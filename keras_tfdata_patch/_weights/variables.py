@@ -81,7 +81,7 @@ def outrank_numpy(_: None) -> property:
 
 def guard_assign(original: Function) -> Function:
     """`Variable.assign`, which refuses graph values and updates the mirror."""
-    mirrored = mirrors.mirrors
+    mirrored, can_compile = mirrors.mirrors, native.guards_compiled_code
 
     @functools.wraps(original)
     def assign(self: Any, value: Any) -> Any:
@@ -89,8 +89,9 @@ def guard_assign(original: Function) -> Function:
             return _assign_in_trace(assign, self, value)
         result = original(self, value)
         # A compiled step cannot call TensorFlow. The next epoch catches up.
-        if not native.is_compiling() and (mirror := mirrored.get((id(self), "_value"))):
-            mirror.refresh(thoroughly=True)
+        if not (can_compile and native.is_compiling()) and mirrored:
+            if mirror := mirrored.get((id(self), "_value")):
+                mirror.refresh(thoroughly=True)
         return result
 
     return assign

@@ -38,7 +38,6 @@ def test_model_with_a_data_layer_and_python_values(folder, expected):
 
 @pytest.mark.parametrize("name", programs.pipelines())
 def test_iterator_goes_on_with_its_stream(name, folder, expected):
-    tf.random.set_seed(None)  # It would enter the order of a shuffle.
     iterator = iter(programs.pipelines()[name])
     tf.train.Checkpoint(iterator=iterator).read(str(folder / name)).assert_consumed()
     following = [next(iterator) for _ in range(programs.FOLLOWING)]
