@@ -64,6 +64,11 @@ def tensorflow_op(family: str, name: str) -> Any:
     return function
 
 
+_histogram = vars(TENSORFLOW_TWINS[f"{_TENSORFLOW}.{_OPS}numpy"]).get("histogram")
+#: Before 3.12, `histogram` reads its edges into Python, which a graph cannot.
+HISTOGRAM_IS_EAGER = _histogram is not None and "tolist" in _histogram.__code__.co_names
+
+
 def is_tensorflow_op(value: object) -> bool:
     """Whether `value` is a function of Keras's TensorFlow backend."""
     return isinstance(value, types.FunctionType) and value.__module__.startswith(

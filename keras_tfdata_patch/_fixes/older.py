@@ -80,7 +80,16 @@ def _histogram(
         low, high = tf.reduce_min(x), tf.reduce_max(x)
         margin = tf.cast(low == high, x.dtype) / 2
         range = low - margin, high + margin
-    return original(x, bins, range)
+    if tf.executing_eagerly() or not keras_internals.HISTOGRAM_IS_EAGER:
+        return original(x, bins, range)
+    values = tf.reshape(_as_floats(x), [-1])
+    range = (tf.reduce_min(x), tf.reduce_max(x)) if range is None else range
+    low, high = (as_tensor(range[end], values.dtype) for end in (0, 1))
+    edges = tf.linspace(low, high, bins + 1)
+    inside = tf.boolean_mask(values, (low <= values) & (values <= high))
+    places = tf.raw_ops.UpperBound(sorted_inputs=edges[None, 1:-1], values=inside[None])
+    counts = tf.math.bincount(places[0], minlength=bins, maxlength=bins)
+    return tf.cast(tf.ensure_shape(counts, [bins]), values.dtype), edges
 
 
 _BETWEEN: dict[str, Function] = {

@@ -29,6 +29,14 @@ def test_unravel_a_matrix_of_indices():
     assert_same(actual, np.int32(np.unravel_index(indices, (2, 3))))
 
 
+@pytest.mark.parametrize("ends", [None, (1.0, 6.0), (20.0, 25.0)])
+def test_histogram_counts_as_numpy_does(ends):
+    values = np.float32([0, 2, 2, 6, 7.5, 10])
+    actual = without_sizes(lambda x: ops.histogram(x, 5, ends), values)
+    for got, expected in zip(actual, np.histogram(values, 5, ends), strict=True):
+        assert_allclose(got, expected, rtol=1e-6)
+
+
 def test_histogram_of_equal_values():
     ones = np.ones(3, "float32")
     counts, edges = without_sizes(lambda x: ops.histogram(x, 5), ones)
