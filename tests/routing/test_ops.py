@@ -63,8 +63,8 @@ def test_device_chosen_by_the_function_is_kept():
         pytest.param(
             lambda x: keras.utils.to_categorical(ops.cast(x, "int32"), 5),
             marks=pytest.mark.xfail(
-                NATIVE == "torch",
-                reason="Keras gives integers on PyTorch, and floats elsewhere.",
+                "int" in str(keras.utils.to_categorical(ops.arange(2), 2).dtype),
+                reason="Keras after 3.10 gives integers on PyTorch, floats elsewhere.",
                 raises=AssertionError,
             ),
         ),
