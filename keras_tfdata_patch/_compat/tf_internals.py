@@ -45,7 +45,7 @@ require_attributes(
     {
         "tensorflow:Graph": "_device_function_stack _functions _variable_creator_stack",
         "tensorflow.python.framework.func_graph:FuncGraph": (
-            "function_captures outer_graph structured_input_signature"
+            "_weak_variables function_captures outer_graph structured_input_signature"
         ),
         "tensorflow.core.function.capture.capture_container:FunctionCaptures": (
             "add_or_replace by_ref_internal"

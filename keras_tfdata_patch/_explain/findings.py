@@ -39,8 +39,8 @@ def _weights(stage: Recipe) -> dict[str, list[str]]:
     variables += [
         variable.name.removesuffix(":0")
         for function in stage.functions
-        for variable in function.graph.variables
-        if id(variable.handle) in captured
+        for reference in function.graph._weak_variables
+        if (variable := reference()) is not None and id(variable.handle) in captured
     ]
     groups = {
         "follows assignments and training": variables,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import NATIVE, Dataset, foreign_only, mapped, to_numpy
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import ops
 from numpy.testing import assert_array_equal
@@ -49,11 +49,9 @@ def indices(draw):
 
 def eager_answer(parts):
     if NATIVE != "tensorflow":
-        try:
-            return to_numpy(ops.convert_to_tensor(X)[tuple(parts)])
-        except IndexError:  # PyTorch miscounts the axes after some masks.
-            assume(NATIVE != "torch")
-            raise
+        # Native masks, since PyTorch takes a NumPy one of two axes for one of one.
+        key = [ops.array(x) if isinstance(x, np.ndarray) else x for x in parts]
+        return to_numpy(ops.convert_to_tensor(X)[tuple(key)])
     # TensorFlow takes no arrays eagerly. In its NumPy mode, integers go first.
     if not any(isinstance(part, np.ndarray) for part in parts):
         return X[tuple(parts)]
