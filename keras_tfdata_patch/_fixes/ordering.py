@@ -159,8 +159,14 @@ def _searchsorted(
 ) -> Any:
     """Keras does not promote, and answers in int64 if the length is unknown."""
     edges = as_tensor(sorted_sequence)
-    if edges.shape.rank != 1 or side not in ("left", "right") or not native.is_foreign:
+    if edges.shape.rank != 1 or side not in ("left", "right"):
         return original(*promoted(edges, values), side)
+    if not native.is_foreign:
+        edges, values = promoted(edges, values)
+        try:
+            return original(edges, values, side)
+        except TypeError:  # Older releases take the `len` of a graph tensor.
+            return tf.searchsorted(edges, values, side)
     return _search(edges, values, side)
 
 
