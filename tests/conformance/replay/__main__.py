@@ -16,7 +16,7 @@ BACKEND = keras.config.backend()
 RUN = f"{BACKEND}-{keras.__version__}"
 #: The tests of `--slice`, which takes one in `SLICE_STRIDE` of them.
 SLICE = r"ops/(core|linalg|math|nn|numpy)|layers/(core|merging|reshaping)"
-SLICE_STRIDE = 7
+SLICE_STRIDE = 21 if BACKEND == "jax" else 7  # JAX compiles each eager call.
 #: With `--failed`, a run that was cut off goes on from the last save.
 CALLS_PER_SAVE = 100
 

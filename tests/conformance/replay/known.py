@@ -43,8 +43,8 @@ OPEN = (
     ),
     Known(
         "argpartition top_k unique",
-        r"axis=None\) in .*argpartition|sorted=False",
-        "The order of results that are not sorted.",
+        r"axis=None\) in .*argpartition|sorted=False|argpartition.* in int64",
+        "The order of ties, and of results that are not sorted.",
     ),
     Known(
         "svd",
@@ -71,6 +71,13 @@ OPEN = (
         searchsorted soft_shrink sparsemax threshold""",
         _NOT_FINITE,
         "Which results a NaN or an infinity among the inputs turns into NaN.",
+    ),
+    Known(
+        "activations.threshold threshold",
+        r"in int64 \[.*dtype: float32",
+        "With a float as the default, PyTorch keeps integers and the others promote.",
+        (TORCH,),
+        within=0,
     ),
     Known(
         "histogram",
@@ -101,6 +108,12 @@ ROUNDING = (
         r"\(bfloat16",
         "In bfloat16, errors below 4% of the largest value.",
         within=0.04,
+    ),
+    Known(
+        "lgamma",
+        r"in int64 \[.*: 0.0 in the pipeline, [\d.]+e-07",
+        "JAX gives 5e-7 where the answer is 0.",
+        (JAX,),
     ),
     Known(
         "image.affine_transform image.resize",
@@ -135,6 +148,20 @@ EAGER_IS_WRONG = (
         "The dtype is not the one that Keras's shape inference promises.",
         (TORCH,),
         within=0.004,
+    ),
+    Known(
+        """AdaptiveAveragePooling1D AdaptiveAveragePooling2D AdaptiveAveragePooling3D
+        AveragePooling1D AveragePooling2D AveragePooling3D activations.log_sigmoid
+        adaptive_average_pool average_pool log_sigmoid""",
+        r"in uint8 \[\w+\] output differs in \d+ of",
+        "It adds or negates in uint8, which wraps around.",
+        (JAX,),
+    ),
+    Known(
+        "stft",
+        r"in empty \[.*\(24, 0\) eagerly",
+        "It gives an empty batch the wrong shape.",
+        (JAX,),
     ),
     Known(
         "istft",
