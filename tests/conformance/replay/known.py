@@ -38,7 +38,8 @@ OPEN = (
     Known(
         "Resizing",
         "bicubic",
-        "Each backend has its own cubic kernel.",
+        "PyTorch has another cubic kernel.",
+        (TORCH,),
         within=0.1,
     ),
     Known(
@@ -50,6 +51,7 @@ OPEN = (
         "svd",
         r"\[4, 30, 20\].*output\[0\] differs in 1200 of",
         "The columns that complete the basis of an oblong matrix.",
+        (TORCH,),
     ),
     Known(
         "RandomPosterization cast layer_normalization rms_normalization",
@@ -83,6 +85,7 @@ OPEN = (
         "histogram",
         r"in empty \[\w+\] output\[1\] differs",
         "The edges of a histogram of no values. The counts are equal.",
+        (TORCH,),
     ),
 )
 
