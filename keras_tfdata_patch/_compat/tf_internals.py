@@ -55,14 +55,10 @@ require_attributes(
         ),
         "tensorflow.python.eager.polymorphic_function.atomic_function:"
         "AtomicFunction": "cached_definition",
-        f"{_DATA}.dataset_ops:UnaryDataset": (
-            "_as_serialized_graph _flat_structure _input_dataset _inputs "
-            "_variant_tensor"
-        ),
+        f"{_DATA}.dataset_ops:UnaryDataset": "_input_dataset _variant_tensor",
         f"{_DATA}.group_by_window_op:_GroupByWindowDataset": (
             "_key_func _reduce_func _window_size_func"
         ),
-        f"{_DATA}.iterator_ops:OwnedIterator": "_dataset _iterator_resource",
         f"{_DATA}.structured_function:StructuredFunctionWrapper": (
             "_func _function _input_structure"
         ),

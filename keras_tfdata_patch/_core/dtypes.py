@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import DType, Tensor, TensorLike
+from keras_tfdata_patch._core.types import DType, TensorLike
 from keras_tfdata_patch._native import native
 
 #: What a backend without 64 bits makes of each dtype that has them.
@@ -80,11 +80,6 @@ def _holds(dtype: DType, kind: Kind) -> bool:
     if kind is float:
         return bool(dtype.is_floating or dtype.is_complex)
     return not dtype.is_bool if kind is int else bool(dtype.name == kind)
-
-
-def in_common_dtype(*tensors: Tensor) -> list[Tensor]:
-    dtype = keras.backend.result_type(*(tensor.dtype.name for tensor in tensors))
-    return [tf.cast(tensor, dtype) for tensor in tensors]
 
 
 def fits(array: np.ndarray[Any, Any], dtype: DType) -> bool:
