@@ -46,7 +46,7 @@ class _Scope:
 
     @property
     def pivot(self) -> list[str]:
-        """As in TensorFlow, the constants of a branch wait for it to be taken."""
+        """As in TensorFlow, a branch's constants and calls wait for it to be taken."""
         return ["^" + self.predicate.removesuffix(":0")] if self.outer else []
 
 
@@ -78,7 +78,8 @@ class _Question:
             elif node.branches:
                 names = self.merges[node] = self._add_branches(node, name, scope)
             else:
-                name = self._add(name, node.type, inputs or scope.pivot, node.attrs)
+                inputs += scope.pivot if node.is_argument or not inputs else []
+                name = self._add(name, node.type, inputs, node.attrs)
                 names = [f"{name}:{index}" for index in range(len(node.outputs))]
                 self.originals[name] = node
             scope.names.update(zip(node.outputs, names, strict=True))

@@ -72,6 +72,8 @@ class Node:
     branches: list["Block"] = dataclasses.field(default_factory=list)
     #: A lowering made it, and vouches that its indices and casts are in range.
     trusted: bool = False
+    #: It is the `Identity` through which TensorFlow passes an inlined call's argument.
+    is_argument: bool = False
     #: What a `Kernel` calls.
     function: Callable[..., list[Tensor]] | None = None
 

@@ -89,11 +89,22 @@ class Reader:
         if op.type in _CONDITIONALS:
             return self._copy_conditional(op, inputs)
         if (callee := graph_internals.inlined_graph(op)) is not None:
-            return self._inline(read_function(callee, inputs, self._exact), op)
+            return self._copy_call(op, callee, inputs)
         attrs = graph_internals.attributes(op)
         if graph_internals.names_a_function(attrs):
             return None
         return self._add(Node(op.type, inputs, attrs), op)
+
+    def _copy_call(
+        self, op: Op, callee: Graph, inputs: list[Value]
+    ) -> list[Value] | None:
+        entries = []
+        for value in inputs:
+            attrs = {"T": graph_internals.AttrValue(type=value.dtype.as_datatype_enum)}
+            entry = Node("Identity", [value], attrs, name="input", is_argument=True)
+            entries.append(entry.returning([value]))
+        body = read_function(callee, [x.outputs[0] for x in entries], self._exact)
+        return self._inline(body and Block(entries + body.nodes, body.outputs), op)
 
     def _copy_conditional(self, op: Op, inputs: list[Value]) -> list[Value] | None:
         picker, *arguments = inputs

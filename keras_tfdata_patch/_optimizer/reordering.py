@@ -18,6 +18,11 @@ _LOOK_BACK = ("ArgMax", "ArgMin", "Max", "MaxPool", "Min", "Pow")
 _TRANSPARENT = (
     "Cast Identity Neg PreventGradient Reshape StopGradient Transpose".split()
 )
+#: A convolution's constant weights take in a scale from behind these.
+_REARRANGING = """
+    BatchToSpaceND DepthToSpace ExpandDims ReverseV2 Roll SpaceToBatchND SpaceToDepth
+    Squeeze
+""".split()
 
 
 def would_merge(value: Value, reader: Node) -> bool:
@@ -48,6 +53,8 @@ def is_predictable(block: Block, is_branch: bool = False) -> bool:
             return False
         if any(_merges_across_a_pin(x, node, uses) for x in node.inputs):
             return False
+        if node.pinned and _takes_in_what_may_move(node):
+            return False
         family = ("Mul",) if node.type == "Mul" else ("Add", "AddN", "AddV2")
         if node.type not in family or not node.outputs[0].dtype.is_floating:
             continue
@@ -55,7 +62,19 @@ def is_predictable(block: Block, is_branch: bool = False) -> bool:
         for value in map(_behind_views, node.inputs):
             joins = value.node and value.node.type in family and len(uses[value]) == 1
             terms[node] += terms.pop(value.node, [value]) if joins else [value]
+            if node.type == "Mul" and value.node and value.node.type == "Pow":
+                terms[node].append(value)  # It may become a product.
+    # Grappler would no longer know that the unknown sizes of these are equal.
+    entrances = {
+        value
+        for node in block.nodes
+        for value in (node.inputs if node.pinned else ())
+        if value.size is None and not (value.node and value.node.pinned)
+    }
     for last, values in terms.items():
+        is_open = len(values) > 2 and sum(x.size is None for x in values) > 1
+        if is_open and last and last.pinned and len(entrances) > 1:
+            return False
         for value in values if last and len(values) > 2 else ():
             rivals = [x for x in values if x is not value and x.shape == value.shape]
             source = value.node
@@ -67,6 +86,22 @@ def is_predictable(block: Block, is_branch: bool = False) -> bool:
             if rivals and (comes_in or comes_out or is_copied):
                 return False
     return True
+
+
+def _takes_in_what_may_move(node: Node) -> bool:
+    """Whether Grappler folds an op that is not pinned into a convolution or product."""
+    if "MatMul" in node.type:
+        return any(_behind_views(x).made_by("Transpose") for x in node.inputs)
+    if node.type not in ("Conv2D", "Conv3D"):
+        return False
+    images, weights = node.inputs
+    scaled = _behind_views(images, (*_TRANSPARENT, *_REARRANGING)).made_by("Mul")
+    # Large constants are inputs of the block.
+    source = _behind_views(weights)
+    is_constant = source.made_by("Const") or (
+        source.tensor is not None and source.tensor.op.type == "Const"
+    )
+    return bool(scaled and is_constant)
 
 
 def _merges_across_a_pin(

@@ -17,7 +17,7 @@ ELEMENTWISE = """
 """.split()
 #: Elementwise ops that XLA rounds differently, or may on some processors.
 ROUNDING = """
-    AddN DivNoNan Elu Exp LeakyRelu Log Log1p Pow Reciprocal Rsqrt Sigmoid Sign Sqrt
+    AddN DivNoNan Elu Exp LeakyRelu Log Log1p Pow Reciprocal Rsqrt Sigmoid Sqrt
     SquaredDifference Tanh
 """.split()
 VIEWS = ("EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient")

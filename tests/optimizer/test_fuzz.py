@@ -145,6 +145,7 @@ KERNELS = [
     lambda x, y: ops.depthwise_conv(x, WEIGHTS[..., :1], padding="same"),
     lambda x, y: ops.relu(ops.conv(x * 0.7, WEIGHTS, padding="same") + BIAS + x),
     lambda x, y: ops.conv(x, WEIGHTS, padding="same") * y,
+    lambda x, y: ops.conv(x, WEIGHTS, padding="same") + BIAS,
     lambda x, y: ops.gelu(ops.matmul(x, WEIGHTS[0, 0]) + BIAS),
     # Keras 3.10 has only the layer.
     *[lambda x, y: ops.layer_normalization(x, BIAS, BIAS)]
@@ -206,10 +207,19 @@ def program(seed, steps, last=None):
     return lambda: tf.autograph.experimental.do_not_convert(function)
 
 
+def compare_if_it_runs(make, source, how):
+    """TensorFlow itself breaks a few programs, as docs/errors.md describes."""
+    try:
+        compare(make, source, how)
+    except tf.errors.InternalError:
+        with pytest.raises(tf.errors.InternalError, match="No return value"):
+            list(traced(make, source, "off"))
+
+
 @pytest.mark.parametrize("seed", quick(range(300), 4))
 def test_default_passes_change_no_bit(seed):
     source = source_of(random.Random(seed))
-    compare(program(seed, SELECTIONS + ROUNDED + KERNELS), source, "default")
+    compare_if_it_runs(program(seed, SELECTIONS + ROUNDED + KERNELS), source, "default")
 
 
 @pytest.mark.parametrize("seed", quick(range(100), 1))

@@ -230,6 +230,46 @@ def test_grappler_goes_no_further_with_the_shapes_of_a_full_batch():
     check(function, Dataset.zip(BATCHES, gains), compiled="Mul")
 
 
+def convolved(x):
+    """TensorFlow merges these into one kernel, so they and all that follows stay."""
+    weights = np.random.default_rng(0).normal(size=(3, 3, 3, 3)).astype("float32")
+    return ops.relu(ops.conv(x, weights, padding="same") + weights[0, 0, 0])
+
+
+def mean_of_each(x):
+    return ops.mean(x, (1, 2, 3), keepdims=True)
+
+
+def shares_a_constant(x):
+    three = tf.constant(3.0)
+    return convolved(x / three) ** three
+
+
+def calls_in_a_branch(x):
+    tenth = tf.function(lambda z: z * 0.1, autograph=False)
+    return ops.cond(ops.max(x) > 0, lambda: tenth(x * x), lambda: x)
+
+
+@pytest.mark.parametrize(
+    "last",
+    quick(
+        [
+            lambda x: convolved(x * 0.7),
+            lambda x: convolved(x) * 0.7 * mean_of_each(x),
+            shares_a_constant,
+            calls_in_a_branch,
+            lambda x: convolved(ops.flip(x * 0.7, 1)),
+            lambda x: convolved(x) + 0.7 + mean_of_each(x),
+            lambda x: convolved(x) ** 3 * mean_of_each(x),
+            lambda x: convolved(x) * x + (x - 1) * x,
+        ],
+        4,
+    ),
+)
+def test_grappler_rounds_as_it_would_have(last):
+    check(lambda x: last((floats(x) * np.float32([1, 2, 3]) - 1) / 7), BATCHES)
+
+
 def test_long_chain_is_cut():
     def function(x):
         x = floats(x)

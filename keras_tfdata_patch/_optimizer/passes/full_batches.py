@@ -35,7 +35,12 @@ def specialise(block: Block, editor: Editor, batch_size: int) -> None:
         choice = ir.conditional(check.outputs[0], full, short, general.outputs)
         return Block([*check.nodes, choice], choice.outputs)
 
-    ir.group(block, lambda node: not node.pinned, split)
+    ir.group(block, _may_move, split)
+
+
+def _may_move(node: Node) -> bool:
+    """Grappler must still see the constants that the ops which stay are given."""
+    return not node.pinned and node.type != "Const"
 
 
 def _are_full(*batches: Tensor, size: int) -> Tensor:
