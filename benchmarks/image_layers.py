@@ -97,7 +97,6 @@ _CASES = (
         A.Equalize(p=1),
         _equalize,
         difference="Keras takes one histogram for the whole batch",
-        needs_passes=True,
     ),
     _case("MixUp", (), None, _mix_up),
     _case("Mosaic", (), None),
@@ -106,7 +105,6 @@ _CASES = (
         (),
         A.SomeOf(recipes.rand_augment_steps(), 2, replace=True),
         difference="Keras picks its operations once for the whole batch",
-        needs_passes=True,
         warm_up=30,
     ),
     _case(

@@ -22,12 +22,20 @@ def decode_windows(block: Block, editor: Editor) -> None:
             sources.update((use, path) for use, path in uses if use is not None)
             editor.rewrites["decoded only a JPEG's cropped window"] += 1
 
+    headers: dict[Node, tuple[Value, Value]] = {}
+
     def rule(node: Node, editor: Editor) -> list[Value] | None:
         if node not in sources:
             return None
         decode, *views = sources[node]
+        if decode not in headers:
+            headers[decode] = _read_header(decode, editor)
+        is_jpeg, shape = headers[decode]
+        if node.type == "Shape":
+            dtype = node.outputs[0].dtype
+            return editor.call(_with_batch_axes, shape, extra=len(views), dtype=dtype)
         whole = editor.copy(Block([decode, *views, node], node.outputs), {})
-        is_possible, part = _shortcut(node, decode, len(views), editor)
+        is_possible, part = _shortcut(node, decode, is_jpeg, shape, editor)
         choice = ir.conditional(is_possible, part, whole, node.outputs)
         editor.append(choice)
         return choice.outputs
@@ -75,58 +83,65 @@ def _window_masks(crop: Node) -> tuple[int, int] | None:
     return attrs["begin_mask"].i | dots, attrs["end_mask"].i | dots
 
 
-def _shortcut(
-    use: Node, decode: Node, extra: int, editor: Editor
-) -> tuple[Value, Block]:
-    """Whether the shortcut can be taken, and what then gives the output of `use`."""
+def _read_header(decode: Node, editor: Editor) -> tuple[Value, Value]:
+    """Whether the file is a JPEG, and the shape of its image."""
     (contents,), channels = decode.inputs, decode.attrs["channels"].i
     # `DecodeJpeg` also takes PNG and GIF, and the other two ops do not.
-    is_jpeg = editor.call(tf.io.is_jpeg, contents)
-    if use.type == "Shape":
-        dtype = use.outputs[0].dtype
-        shape = editor.trace(_shape, contents, channels=channels, extra=extra, to=dtype)
-        return is_jpeg[0], shape
+    (is_jpeg,) = editor.call(tf.io.is_jpeg, contents)
+    header = editor.trace(_shape, contents, channels=channels)
+    whole = editor.copy(Block([decode], decode.outputs), {})
+    measure = editor.trace(tf.shape, *whole.outputs)
+    other = Block(whole.nodes + measure.nodes, measure.outputs)
+    choice = ir.conditional(is_jpeg, header, other, header.outputs)
+    editor.append(choice)
+    return is_jpeg, choice.outputs[0]
+
+
+def _shortcut(
+    crop: Node, decode: Node, is_jpeg: Value, shape: Value, editor: Editor
+) -> tuple[Value, Block]:
+    """Whether the window can be decoded alone, and what then gives the crop."""
     is_possible, start, stop = editor.call(
         _window,
-        contents,
-        *is_jpeg,
-        *use.inputs[1:3],
-        channels=channels,
-        extra=extra,
-        masks=_window_masks(use),
-        is_strided=use.type == "StridedSlice",
+        is_jpeg,
+        shape,
+        *crop.inputs[1:3],
+        extra=crop.inputs[0].shape.rank - 3,
+        masks=_window_masks(crop),
+        is_strided=crop.type == "StridedSlice",
     )
     return is_possible, editor.trace(
         _decode,
-        contents,
+        *decode.inputs,
+        shape,
         start,
         stop,
-        channels=channels,
+        channels=decode.attrs["channels"].i,
         fancy_upscaling=decode.attrs["fancy_upscaling"].b,
         dct_method=decode.attrs["dct_method"].s,
     )
 
 
-def _shape(contents: Tensor, channels: int, extra: int, to: DType) -> Tensor:
-    height, width, _ = tf.unstack(tf.io.extract_jpeg_shape(contents, to), 3)
-    return tf.stack([*[tf.ones((), to)] * extra, height, width, channels])
+def _shape(contents: Tensor, channels: int) -> Tensor:
+    height, width, _ = tf.unstack(tf.io.extract_jpeg_shape(contents), 3)
+    return tf.stack([height, width, channels])
+
+
+def _with_batch_axes(shape: Tensor, extra: int, dtype: DType) -> Tensor:
+    shape = tf.concat([[1] * extra, shape], 0) if extra else shape
+    return tf.cast(shape, dtype)
 
 
 def _window(
-    contents: Tensor,
     is_jpeg: Tensor,
+    shape: Tensor,
     start: Tensor,
     stop: Tensor,
-    channels: int,
     extra: int,
     masks: tuple[int, int],
     is_strided: bool,
 ) -> list[Tensor]:
-    shape = tf.cond(
-        is_jpeg,
-        lambda: _shape(contents, channels, extra, start.dtype),
-        lambda: tf.zeros([extra + 3], start.dtype),
-    )
+    shape = _with_batch_axes(shape, extra, start.dtype)
     if is_strided:
         given = start.shape[0]
         start, stop = (tf.pad(x, [[0, extra + 3 - given]]) for x in (start, stop))
@@ -143,16 +158,16 @@ def _window(
     else:
         stop = tf.where(stop == -1, shape, start + stop)  # It was a size.
     is_inside = tf.reduce_all((start >= 0) & (start < stop) & (stop <= shape))
-    return [is_inside, tf.cast(start, tf.int32), tf.cast(stop, tf.int32)]
+    return [is_jpeg & is_inside, tf.cast(start, tf.int32), tf.cast(stop, tf.int32)]
 
 
 def _decode(
-    contents: Tensor, start: Tensor, stop: Tensor, **settings: object
+    contents: Tensor, shape: Tensor, start: Tensor, stop: Tensor, **settings: object
 ) -> Tensor:
     *extra, top, left, first = tf.unstack(start)
     *_, bottom, right, last = tf.unstack(stop)
     wide_left = tf.maximum(left - _MARGIN, 0)
-    wide_right = tf.minimum(right + _MARGIN, tf.io.extract_jpeg_shape(contents)[1])
+    wide_right = tf.minimum(right + _MARGIN, shape[1])
     window = tf.stack([top, wide_left, bottom - top, wide_right - wide_left])
     image = tf.io.decode_and_crop_jpeg(contents, window, **settings)
     image = image[:, left - wide_left : right - wide_left, first:last]
