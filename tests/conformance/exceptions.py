@@ -236,11 +236,11 @@ LIMITS = (
             """ContrastLimitedAdaptiveHistogramEqualization:labels
             ContrastLimitedAdaptiveHistogramEqualization:masks
             ContrastLimitedAdaptiveHistogramEqualization:boxes CutMix:boxes
-            Mosaic:labels RandomElasticTransform:boxes RandomGrayscale:labels
-            RandomGrayscale:masks RandomGrayscale:boxes""",
+            Mosaic:labels RandomElasticTransform:boxes RandomElasticTransform:masks
+            RandomGrayscale:labels RandomGrayscale:masks RandomGrayscale:boxes""",
         ),
-        "The layer refuses this entry of a sample dictionary. `Mosaic` takes labels "
-        "only as floats.",
+        "The layer refuses this entry of a sample dictionary. `Mosaic` takes labels, "
+        "and `RandomElasticTransform` masks, only as floats.",
     ),
     Limit(
         Kind.NOT_IN_KERAS,

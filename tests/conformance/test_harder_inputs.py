@@ -53,6 +53,7 @@ def test_unknown_sizes(case):
         if not (case.variant or exceptions.limit_of(case, "call-static"))
         and not exceptions.is_not_in_keras(case, "variables")
         and all(x.dtype == "float32" for x in case.samples)
+        and case.id != "ops.is_tensor"  # It is there to tell the two apart.
     ],
 )
 def test_variables_act_as_tensors(case):

@@ -123,12 +123,13 @@ def expected_of(name, layer, sample):
     sample = {k: np.float32(x) if k in ("images", "") else x for k, x in sample.items()}
     sample = sample.get("", sample)
     # These eager calls are wrong, or refuse integer masks.
-    faulty = {
-        "torch": (CLAHE, "RandomPerspective"),
-        "tensorflow": ("AugMix", "RandomElasticTransform"),
-    }
+    faulty = {"torch": (CLAHE, "RandomPerspective"), "tensorflow": ("AugMix",)}
     if name in faulty.get(NATIVE, ()):
         return mapped(layer, sample)
+    key = "segmentation_masks"
+    if name == "RandomElasticTransform" and isinstance(sample, dict) and key in sample:
+        # It takes only floats, so a pipeline casts them, as it does without us.
+        sample[key] = np.float32(sample[key])
     return eagerly(layer, sample)
 
 
