@@ -97,7 +97,7 @@ def main():
         "sparse_categorical_crossentropy",
         metrics=["accuracy"],
     )
-    model.fit(train, epochs=3, shuffle=False, verbose=2)
+    model.fit(train, epochs=8, shuffle=False, verbose=2)
 
     path = Path("out/patch_encoder.keras")
     path.parent.mkdir(parents=True, exist_ok=True)
