@@ -75,8 +75,8 @@ def recipes(seconds):
     names = cases()["recipes"]
     return with_differences(
         "recipes",
-        cpu_table("jax", names, ALL_WAYS, 2 * seconds),
-        cpu_table("torch", names, (PLAIN, JIT, PEER), 2 * seconds),
+        cpu_table("jax", names, ALL_WAYS, 8 * seconds),
+        cpu_table("torch", names, (PLAIN, JIT, PEER), 8 * seconds),
     )
 
 
@@ -105,7 +105,7 @@ def layers(seconds):
 
 
 def workloads(seconds):
-    return cpu_table("jax", cases()["workloads"], ALL_WAYS[:-1], seconds)
+    return cpu_table("jax", cases()["workloads"], ALL_WAYS[:-1], 6 * seconds)
 
 
 def start_up(seconds):

@@ -46,12 +46,31 @@ def one_thread():
     cv2.setNumThreads(0)
 
 
-def seconds_per_step(step, seconds, clock):
-    start = clock()
+def seconds_per_step(step, seconds):
+    start = time.perf_counter()
     for count in itertools.count(1):
         step()
-        if (elapsed := clock() - start) > seconds:
+        if (elapsed := time.perf_counter() - start) > seconds:
             return elapsed / count
+
+
+def wait_until_idle():
+    while True:
+        start = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - start < 0.002:
+            return
+
+
+def cpu_seconds_per_step(step, seconds):
+    """A `map` before a `batch` works ahead, which the next way must not pay for."""
+    wait_until_idle()
+    start = time.process_time()
+    for count in itertools.count(1):
+        step()
+        if time.process_time() - start > seconds:
+            wait_until_idle()
+            return (time.process_time() - start) / count
 
 
 def stepper(case, way):
@@ -79,7 +98,7 @@ def cpu_milliseconds(name, ways, seconds):
             steps[way]()
     seconds *= (5 if case.warm_up > 1 else 1) / ROUNDS
     rounds = [
-        [seconds_per_step(step, seconds, time.process_time) for step in steps.values()]
+        [cpu_seconds_per_step(step, seconds) for step in steps.values()]
         for _ in range(ROUNDS)
     ]
     # Where each batch does other work, a median would leave out the dear ones.
@@ -135,7 +154,7 @@ def samples_per_second(name, way, seconds):
     step = functools.partial(next, iter(dataset))
     for _ in range(case.warm_up + 2 * CORES):
         step()
-    return case.count / seconds_per_step(step, seconds, time.perf_counter)
+    return case.count / seconds_per_step(step, seconds)
 
 
 def names():
