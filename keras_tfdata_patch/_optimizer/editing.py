@@ -11,7 +11,14 @@ from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.types import DType, Graph
 from keras_tfdata_patch._optimizer import reading
 from keras_tfdata_patch._optimizer.inference import Inference, kind
-from keras_tfdata_patch._optimizer.ir import Array, Attributes, Block, Node, Value
+from keras_tfdata_patch._optimizer.ir import (
+    Array,
+    Attributes,
+    Block,
+    Node,
+    Value,
+    dtype_attr,
+)
 
 #: Gives the values that replace the outputs of a node, or `None` to keep it.
 Rule = Callable[[Node, "Editor"], Sequence[Value] | None]
@@ -66,7 +73,7 @@ class Editor:
             "value": graph_internals.AttrValue(
                 tensor=tf.make_tensor_proto(array, dtype)
             ),
-            "dtype": graph_internals.AttrValue(type=dtype.as_datatype_enum),
+            "dtype": dtype_attr(dtype),
         }
         return self.add("Const", [], attrs)
 

@@ -18,7 +18,7 @@ from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._compat.graph_internals import AttrValue
 from keras_tfdata_patch._core.types import DType
 from keras_tfdata_patch._optimizer.inference import Inference
-from keras_tfdata_patch._optimizer.ir import Attributes, Block, Node, Value
+from keras_tfdata_patch._optimizer.ir import Attributes, Block, Node, Value, dtype_attr
 
 _COMMUTATIVE = ("BitwiseXor", "Equal", "LogicalAnd", "LogicalOr", "Mul", "NotEqual")
 
@@ -29,10 +29,6 @@ def settle(block: Block, inference: Inference) -> Block:
     answer = graph_internals.run_grappler(question.graph, question.fetches)
     definitions = {definition.name: definition for definition in answer.node}
     return _Answer(question, definitions, inference).read(block, outputs)
-
-
-def _dtype(dtype: DType) -> Any:
-    return AttrValue(type=dtype.as_datatype_enum)
 
 
 @dataclasses.dataclass
@@ -98,13 +94,13 @@ class _Question:
         return self.fetches[-1]
 
     def _sink(self, value: Value, name: str) -> str:
-        return self._fetch(".sink", "Identity", [name], {"T": _dtype(value.dtype)})
+        return self._fetch(".sink", "Identity", [name], {"T": dtype_attr(value.dtype)})
 
     def _argument(self, value: Value) -> str:
         name = ".predicate" if value.tensor is None else value.tensor.op.name
         if value.tensor is not None and value.tensor.op.type == "Placeholder":
             name = re.sub(r"\W", "_", name.lower())  # As in a function's signature.
-        dtype, shape = _dtype(value.dtype), AttrValue(shape=value.shape.as_proto())
+        dtype, shape = dtype_attr(value.dtype), AttrValue(shape=value.shape.as_proto())
         # Grappler does not trust the shape that a `Placeholder` declares.
         fed = self._add(".fed", "Placeholder", [], {"dtype": dtype, "shape": shape})
         name = self._fetch(name, "EnsureShape", [fed], {"T": dtype, "shape": shape})
@@ -116,7 +112,7 @@ class _Question:
             scope.names[value] = self._argument(value)
         elif value not in scope.names and scope.outer is not None:
             inputs = [self._name(value, scope.outer), scope.predicate]
-            switch = self._add("Func", "Switch", inputs, {"T": _dtype(value.dtype)})
+            switch = self._add("Func", "Switch", inputs, {"T": dtype_attr(value.dtype)})
             scope.names[value] = f"{switch}:1"
         return scope.names[value]
 
@@ -138,7 +134,7 @@ class _Question:
             results.append(self.add_block(branch, scope))
         merges = []
         for value, *names in zip(node.outputs, *results, strict=True):
-            attrs = {"T": _dtype(value.dtype), "N": AttrValue(i=len(names))}
+            attrs = {"T": dtype_attr(value.dtype), "N": AttrValue(i=len(names))}
             merges.append(self._fetch(f"{name}/output", "Merge", names, attrs))
         return merges
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._compat.graph_internals import AttrValue
 from keras_tfdata_patch._core.types import DType, Op, Tensor
 
 #: An op's attributes, as `AttrValue` messages.
@@ -141,6 +142,10 @@ class Block:
         for value in self.outputs:
             readers[value].append(None)
         return readers
+
+
+def dtype_attr(dtype: DType) -> Any:
+    return AttrValue(type=dtype.as_datatype_enum)
 
 
 def conditional(predicate: Value, yes: Block, no: Block, like: Sequence[Value]) -> Node:

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.types import Graph, Op, Tensor
 from keras_tfdata_patch._optimizer import remapper
-from keras_tfdata_patch._optimizer.ir import Block, Node, Value
+from keras_tfdata_patch._optimizer.ir import Block, Node, Value, dtype_attr
 
 #: The name scope of the ops that the optimiser adds.
 SCOPE = "keras_optimized"
@@ -100,7 +100,7 @@ class Reader:
     ) -> list[Value] | None:
         entries = []
         for value in inputs:
-            attrs = {"T": graph_internals.AttrValue(type=value.dtype.as_datatype_enum)}
+            attrs = {"T": dtype_attr(value.dtype)}
             entry = Node("Identity", [value], attrs, name="input", is_argument=True)
             entries.append(entry.returning([value]))
         body = read_function(callee, [x.outputs[0] for x in entries], self._exact)

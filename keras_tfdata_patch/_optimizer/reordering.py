@@ -72,17 +72,19 @@ def is_predictable(block: Block, is_branch: bool = False) -> bool:
         if value.size is None and not (value.node and value.node.pinned)
     }
     for last, values in terms.items():
-        is_open = len(values) > 2 and sum(x.size is None for x in values) > 1
-        if is_open and last and last.pinned and len(entrances) > 1:
+        if last is None or len(values) <= 2:
+            continue  # Two terms round alike in either order.
+        unknown_sizes = sum(x.size is None for x in values)
+        if last.pinned and unknown_sizes > 1 and len(entrances) > 1:
             return False
-        for value in values if last and len(values) > 2 else ():
+        for value in values:
             rivals = [x for x in values if x is not value and x.shape == value.shape]
             source = value.node
             comes_in = is_branch and source not in inside
             comes_out = (
                 source and source.branches and source in (x.node for x in rivals)
             )
-            is_copied = last and last.pinned and source and not source.pinned
+            is_copied = last.pinned and source and not source.pinned
             if rivals and (comes_in or comes_out or is_copied):
                 return False
     return True

@@ -6,7 +6,7 @@ from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.types import Tensor
 from keras_tfdata_patch._optimizer import ir
 from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Block, Node, Value
+from keras_tfdata_patch._optimizer.ir import Block, Node, Value, dtype_attr
 
 
 def lacks_only_batch_size(shape: tf.TensorShape) -> bool:
@@ -51,6 +51,6 @@ def _promise(value: Value, batch_size: int) -> Node:
     shape = tf.TensorShape([batch_size]).concatenate(value.shape[1:])
     attrs = {
         "shape": graph_internals.AttrValue(shape=shape.as_proto()),
-        "T": graph_internals.AttrValue(type=value.dtype.as_datatype_enum),
+        "T": dtype_attr(value.dtype),
     }
     return Node("EnsureShape", [value], attrs).returning([Value(value.dtype, shape)])

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat.graph_internals import AttrValue
 from keras_tfdata_patch._core.types import Tensor
 from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Node, Value
+from keras_tfdata_patch._optimizer.ir import Node, Value, dtype_attr
 
 #: Ops that only move values, with the inputs whose values they move.
 _MOVES = {
@@ -38,7 +37,7 @@ def cast_late(node: Node, editor: Editor) -> Sequence[Value] | None:
         if (narrow := bytes_of(wide)) is None or not wide.may_be_large:
             return None
         inputs[position] = narrow
-    dtype = AttrValue(type=inputs[position].dtype.as_datatype_enum)
+    dtype = dtype_attr(inputs[position].dtype)
     name = "Tparams" if node.type == "GatherV2" else "T"
     moved = editor.add(node.type, inputs, {**node.attrs, name: dtype})
     if node.type == "Shape":

@@ -4,9 +4,8 @@ LLVM unrolls the loop over the channels only while its body is short. Beyond tha
 it takes one value at a time, which costs ten times as much as one more pass.
 """
 
-from keras_tfdata_patch._compat.graph_internals import AttrValue
 from keras_tfdata_patch._optimizer import xla_ops
-from keras_tfdata_patch._optimizer.ir import Block, Node, Value
+from keras_tfdata_patch._optimizer.ir import Block, Node, Value, dtype_attr
 
 _MOST_INSTRUCTIONS = 48
 _FEW_CHANNELS = 4
@@ -22,7 +21,7 @@ def cut(block: Block, fusable: set[Node]) -> None:
             for value in node.inputs:
                 if _length(chains.get(value, set())) > _MOST_INSTRUCTIONS / 4:
                     chain -= chains.pop(value)
-                    dtype = {"T": AttrValue(type=value.dtype.as_datatype_enum)}
+                    dtype = {"T": dtype_attr(value.dtype)}
                     fences[value] = Node("PreventGradient", [value], dtype)
         if len(chain) <= _MOST_INSTRUCTIONS * 2:
             chains.update(dict.fromkeys(node.outputs, chain))
