@@ -56,7 +56,7 @@ test-all: test $(SETS:%=test-%) $(OTHER_KERAS:%=test-keras-%) $(if $(FOREIGN),re
 test-suite: .venv/ready
 	@$(call each,$(BACKENDS),$(PYTEST))
 
-# DEEP=yes adds the wings that depend most on the insides of TensorFlow.
+# DEEP=yes adds the subpackages that depend most on the insides of TensorFlow.
 $(SETS:%=test-%): VENV = .venv/$*
 $(SETS:%=test-%): test-%: .venv/%/ready
 	$(if $(filter torch,$(ON_SETS)),$(call install_torch,$(VENV)))

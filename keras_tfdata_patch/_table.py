@@ -1,4 +1,4 @@
-"""Every patch that this package makes. Each wing gives the reasons for its own."""
+"""Every patch that this package makes. Each subpackage gives its reasons."""
 
 from keras_tfdata_patch import (
     _core,

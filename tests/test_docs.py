@@ -48,20 +48,20 @@ def test_readme_lists_every_page():
 
 
 @pytest.mark.once
-def test_every_patch_is_in_the_change_that_its_wing_proposes():
+def test_every_patch_is_in_the_change_that_its_subpackage_proposes():
     placed = []
     for change in text_of("upstream-proposal.md").split("\n### ")[1:]:
-        (wing,) = re.findall(r"\*\*Our module:\*\* `(\w+)`", change)
+        (subpackage,) = re.findall(r"\*\*Our module:\*\* `(\w+)`", change)
         rows = re.findall(r"^- \*\*(?:Retires|Stays):\*\* (.*)", change, re.M)
         names = [name for row in rows for name in re.findall("`(.*?)`", row)]
-        patches = getattr(getattr(keras_tfdata_patch, wing), "PATCHES", ())
-        assert sorted(names) == sorted(patch.name for patch in patches), wing
+        patches = getattr(getattr(keras_tfdata_patch, subpackage), "PATCHES", ())
+        assert sorted(names) == sorted(patch.name for patch in patches), subpackage
         placed += names
     assert len(placed) == len(PATCHES)
 
 
 @pytest.mark.once
-def test_every_public_name_and_wing_is_described():
+def test_every_public_name_and_subpackage_is_described():
     for name in keras_tfdata_patch.__all__:
         assert f"`{name}(" in text_of("api.md")
     for part in (ROOT / "keras_tfdata_patch").glob("_[a-z]*"):

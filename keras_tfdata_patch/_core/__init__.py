@@ -1,4 +1,4 @@
-"""What all wings share: the context, traces, tensors, dtypes and errors."""
+"""What all subpackages share: the context, traces, tensors, dtypes and errors."""
 
 from keras_tfdata_patch._core import compilers, restart, tracing
 from keras_tfdata_patch._native import native

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import context
+from keras_tfdata_patch._core.aliases import Graph, Tensor
 from keras_tfdata_patch._core.context import Trace
-from keras_tfdata_patch._core.types import Graph, Tensor
 
 #: The name scope of the stateful ops that we add to a graph.
 OUR_OPS = "keras_tfdata_patch"

@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Dataset, Graph, Tensor
+from keras_tfdata_patch._core.aliases import Dataset, Graph, Tensor
 from keras_tfdata_patch._native import native
 
 
@@ -39,7 +39,7 @@ class LayerKind(enum.Enum):
     NATIVE_ONLY = enum.auto()
 
 
-class Excursion(enum.Enum):
+class NativeCall(enum.Enum):
     """Why a layer has left the graph to run natively."""
 
     #: To be built.
@@ -118,7 +118,7 @@ class Context:
     eager: bool = False
     #: The innermost layer that is running as TensorFlow.
     layer: LayerKind | None = None
-    excursion: Excursion | None = None
+    native_call: NativeCall | None = None
     transformation: Transformation = Transformation()
     #: Makes the record of the next function that TensorFlow traces.
     new_trace: Callable[[], Trace] | None = None
@@ -184,7 +184,7 @@ def in_pipeline() -> bool:
     return trace is not None and trace.in_pipeline
 
 
-def is_guest() -> bool:
+def in_non_native_graph() -> bool:
     """Whether Keras is routed into a graph that is not the model's own.
 
     That is any graph on JAX and PyTorch, and a pipeline on TensorFlow. The rest

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import DType, TensorLike
+from keras_tfdata_patch._core.aliases import DType, TensorLike
 from keras_tfdata_patch._native import native
 
 #: What a backend without 64 bits makes of each dtype that has them.

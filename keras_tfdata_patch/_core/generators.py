@@ -3,7 +3,7 @@
 import hashlib
 
 from keras_tfdata_patch._core import scopes, tensors
-from keras_tfdata_patch._core.types import Generator
+from keras_tfdata_patch._core.aliases import Generator
 from keras_tfdata_patch._native import native
 
 

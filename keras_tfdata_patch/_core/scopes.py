@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.context import Excursion, Mode
+from keras_tfdata_patch._core.context import Mode, NativeCall
 from keras_tfdata_patch._patching import installation
 
 
@@ -27,10 +27,10 @@ def natively() -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def outside_graph(excursion: Excursion | None = None) -> Iterator[None]:
+def outside_graph(native_call: NativeCall | None = None) -> Iterator[None]:
     """Runs a block natively, as if no trace were on."""
-    if excursion is None and context.current().excursion is Excursion.BUILD:
-        excursion = Excursion.BUILD  # It lasts until the layer is built.
+    if native_call is None and context.current().native_call is NativeCall.BUILD:
+        native_call = NativeCall.BUILD  # It lasts until the layer is built.
     graph = outermost = tf.compat.v1.get_default_graph()
     while outermost.building_function:
         outermost = outermost.outer_graph
@@ -38,7 +38,10 @@ def outside_graph(excursion: Excursion | None = None) -> Iterator[None]:
     try:
         # `tf.function`'s variable creator would trace the function again.
         graph._variable_creator_stack = outermost._variable_creator_stack
-        with tf.init_scope(), context.changed(mode=Mode.NATIVE, excursion=excursion):
+        with (
+            tf.init_scope(),
+            context.changed(mode=Mode.NATIVE, native_call=native_call),
+        ):
             yield
     finally:
         graph._variable_creator_stack = creators
@@ -91,5 +94,5 @@ def native_scope() -> Iterator[None]:
     ...     keras.config.backend() == native
     True
     """
-    with context.changed(mode=Mode.NATIVE, excursion=None):
+    with context.changed(mode=Mode.NATIVE, native_call=None):
         yield

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._core import context, scopes
-from keras_tfdata_patch._core.types import DType, Nest, Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import DType, Nest, Tensor, TensorLike
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 

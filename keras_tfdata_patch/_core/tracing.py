@@ -6,8 +6,8 @@ from typing import Any
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import context, errors, tensors
+from keras_tfdata_patch._core.aliases import Graph
 from keras_tfdata_patch._core.context import Context, Mode, Trace
-from keras_tfdata_patch._core.types import Graph
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around, installation
 
@@ -24,7 +24,7 @@ def _context_in(trace: Trace, eager: bool) -> Context:
         trace,
         eager,
         caller.layer,
-        caller.excursion,
+        caller.native_call,
         jax_trace=context.jax_trace(),
     )
 

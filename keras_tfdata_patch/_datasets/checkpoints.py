@@ -13,11 +13,11 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat.dataset_internals import OptionsProto
 from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._datasets import epochs, instances, positions, streams
 from keras_tfdata_patch._datasets.instances import Purpose
 from keras_tfdata_patch._datasets.iteration import Reading, reading_of
-from keras_tfdata_patch._datasets.recipes import Recipe
+from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._patching import Function, around
 
 #: By format. An iterator from a checkpoint of release 0.1 keeps that format.
@@ -30,13 +30,13 @@ _HARMLESS_STATE = frozenset(
 )
 
 
-def _has_other_state(recipe: Recipe) -> bool:
+def _has_other_state(stage: Stage) -> bool:
     graph = tf.compat.v1.get_default_graph()
     return any(
         graph.op_def_for_type(node.op).is_stateful
         and not (node.op in _HARMLESS_STATE or "Dataset" in node.op)
         and captures.OUR_OPS not in node.name
-        for node in recipe.nodes()
+        for node in stage.nodes()
     )
 
 
@@ -65,7 +65,7 @@ def save(
 def _state_of(
     original: Function, iterator: Tensor, policy: Any, reading: Reading
 ) -> Tensor:
-    if not _has_other_state(reading.recipe):
+    if not _has_other_state(reading.stage):
         policy = tf.data.experimental.ExternalStatePolicy.IGNORE.value
     instance = reading.instance
     if instance is None or not instance.slots:
@@ -119,14 +119,14 @@ def _restore(
         )
     instance, purpose = reading.instance, _PURPOSES[version]
     if not (instance and instance.purpose is purpose and instance.can_serve(epoch)):
-        instance = instances.take(reading.recipe, epoch, purpose)
+        instance = instances.take(reading.stage, epoch, purpose)
     if numbers and len(saved) != len(instance.slots):
         raise ValueError(
             f"This iterator checkpoint is of a pipeline that draws in {len(saved)} "
             f"stages, but this one draws in {len(instance.slots)}. Make the "
             "dataset as it was when the checkpoint was written."
         )
-    starts_warm = _has_option(reading.recipe, "warm_start")
+    starts_warm = _has_option(reading.stage, "warm_start")
     if starts_warm or instance is not reading.instance:
         variant = _started_cold(instance.variant) if starts_warm else instance.variant
         tf.raw_ops.MakeIterator(dataset=variant, iterator=iterator)
@@ -137,15 +137,15 @@ def _restore(
     state = tf.stack(records) if numbers else state
     original(iterator, state)
     # A symbolic checkpoint leaves out the buffers, which ours have run ahead into.
-    if not numbers or _has_option(reading.recipe, "symbolic_checkpoint"):
-        saved = _recovered(instance.get_positions(), saved, reading.recipe, state)
+    if not numbers or _has_option(reading.stage, "symbolic_checkpoint"):
+        saved = _recovered(instance.get_positions(), saved, reading.stage, state)
     instance.set_positions(epoch, saved)
-    if reading.recipe.schedule is None:
-        epochs.move_to(reading.recipe.contents.streams, epoch + 1)
+    if reading.stage.schedule is None:
+        epochs.move_to(reading.stage.contents.streams, epoch + 1)
 
 
-def _has_option(recipe: Recipe, name: str) -> bool:
-    serialized = (x.arguments.get("serialized_options") for x in recipe.upstream())
+def _has_option(stage: Stage, name: str) -> bool:
+    serialized = (x.arguments.get("serialized_options") for x in stage.upstream())
     return any(getattr(OptionsProto.FromString(x), name) for x in serialized if x)
 
 
@@ -158,13 +158,13 @@ def _started_cold(variant: Tensor) -> Tensor:
 
 
 def _recovered(
-    restored: list[int], ahead: list[int], recipe: Recipe, state: Tensor
+    restored: list[int], ahead: list[int], stage: Stage, state: Tensor
 ) -> list[int]:
     """Fills in the positions that TensorFlow drops when a pass has been read out."""
     repeats = [
-        stage
-        for stage in recipe.upstream()
-        if "repeat" in stage.name and stage.contents.streams
+        each
+        for each in stage.upstream()
+        if "repeat" in each.name and each.contents.streams
     ]
     if not (repeats and any(position % 2 for position in restored)):
         return restored

@@ -6,28 +6,28 @@ from collections.abc import Iterable
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Dataset, Nest
-from keras_tfdata_patch._datasets.recipes import Recipe, recipe_of
+from keras_tfdata_patch._core.aliases import Dataset, Nest
+from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._datasets.streams import KeyStream
 from keras_tfdata_patch._random import states
 
 _lock = threading.RLock()
 
 
-def recipes_in(data: Nest) -> list[Recipe]:
-    """The recipes in a dataset or a distributed dataset that hold anything of ours."""
+def stages_in(data: Nest) -> list[Stage]:
+    """The stages in a dataset or a distributed dataset that hold anything of ours."""
     if not isinstance(data, tf.data.Dataset | tf.distribute.DistributedDataset):
         return []
     try:
         variants = tf.nest.flatten(data, expand_composites=True)
     except (AttributeError, NotImplementedError, ValueError):
         return []  # Not every strategy's datasets can be taken apart.
-    return [recipe for x in variants if (recipe := recipe_of(x)) and recipe.is_ours]
+    return [stage for x in variants if (stage := stage_of(x)) and stage.is_ours]
 
 
-def streams_in(recipes: Iterable[Recipe]) -> list[KeyStream]:
+def streams_in(stages: Iterable[Stage]) -> list[KeyStream]:
     """Their key streams, moved to where restored generators had come to."""
-    found = [stream for recipe in recipes for stream in recipe.contents.streams]
+    found = [stream for stage in stages for stream in stage.contents.streams]
     for stream in found:
         restored = states.last_restored(stream.draws)
         if restored is not None and restored is not stream.restored:
@@ -43,14 +43,14 @@ def move_to(streams: Iterable[KeyStream], epoch: int) -> None:
         states.store_epoch(stream.draws, epoch)
 
 
-def claim(*recipes: Recipe) -> int:
-    """The epoch of a new iterator. A distributed dataset has several recipes."""
-    if recipes[0].schedule is not None:
-        return int(recipes[0].schedule.epoch)
+def claim(*stages: Stage) -> int:
+    """The epoch of a new iterator. A distributed dataset has several stages."""
+    if stages[0].schedule is not None:
+        return int(stages[0].schedule.epoch)
     with _lock:
-        streams, epoch = streams_in(recipes), recipes[0].next_epoch
-        for recipe in recipes:
-            recipe.next_epoch = None
+        streams, epoch = streams_in(stages), stages[0].next_epoch
+        for stage in stages:
+            stage.next_epoch = None
         if epoch is None:
             # The highest, so that no stream replays and all of them stay paired.
             epoch = max((stream.next_epoch for stream in streams), default=0)
@@ -100,7 +100,7 @@ def set_epoch(dataset: Dataset, epoch: int) -> None:
             f"Received: epoch={epoch}"
         )
     with _lock:
-        recipes = recipes_in(dataset)
-        move_to(streams_in(recipes), epoch)
-        for recipe in recipes:  # A preview of a part of it must not use the epoch up.
-            recipe.next_epoch = epoch
+        stages = stages_in(dataset)
+        move_to(streams_in(stages), epoch)
+        for stage in stages:  # A preview of a part of it must not use the epoch up.
+            stage.next_epoch = epoch

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 
 #: Attributes that hold counters of the process.
 _NAMES = ("container", "debug_name", "metadata", "shared_name")

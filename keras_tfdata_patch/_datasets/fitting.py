@@ -11,9 +11,9 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.types import Dataset, Model, Tensor
+from keras_tfdata_patch._core.aliases import Dataset, Model, Tensor
 from keras_tfdata_patch._datasets import epochs
-from keras_tfdata_patch._datasets.recipes import Recipe, recipe_of
+from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._datasets.streams import KeyStream
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights.mirrors import AttributeMirror
@@ -36,12 +36,12 @@ def _scheduled(data: Dataset, schedule: _Schedule) -> Dataset:
     """`data`, with iterators that ask `schedule` for their epoch."""
 
     def mark(variant: Tensor) -> Tensor:
-        if recipe_of(variant) is None:
+        if stage_of(variant) is None:
             return variant
-        recipe = Recipe(_same, {"dataset": variant})
-        recipe.schedule, recipe.device = schedule, variant.device
+        stage = Stage(_same, {"dataset": variant})
+        stage.schedule, stage.device = schedule, variant.device
         with tf.device(variant.device):
-            return captures.set_source(_same(variant), recipe)
+            return captures.set_source(_same(variant), stage)
 
     return tf.nest.map_structure(mark, data, expand_composites=True)
 
@@ -85,7 +85,7 @@ def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
     call = inspect.signature(original).bind(model, *args, **kwargs)
     given = call.arguments
     training, validation = (
-        epochs.recipes_in(given.get(name)) for name in ("x", "validation_data")
+        epochs.stages_in(given.get(name)) for name in ("x", "validation_data")
     )
     if not (training or validation):
         return original(model, *args, **kwargs)
@@ -109,9 +109,9 @@ def use_one_epoch(
     original: Function, model: Model, x: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     """`evaluate` and `predict`, which may first make an iterator to build the model."""
-    recipes = epochs.recipes_in(x)
-    if epochs.streams_in(recipes) and recipes[0].schedule is None:
-        epoch = epochs.claim(*recipes)
+    stages = epochs.stages_in(x)
+    if epochs.streams_in(stages) and stages[0].schedule is None:
+        epoch = epochs.claim(*stages)
         x = _scheduled(x, _Schedule(epoch, epoch))
     return original(model, x, *args, **kwargs)
 
@@ -120,11 +120,11 @@ def use_one_epoch(
 def before_epoch(original: Function, steps: Any) -> Any:
     """`EpochIterator.__iter__`. One iterator may serve many epochs."""
     result = original(steps)
-    for recipe in epochs.recipes_in(getattr(steps.data_adapter, "_dataset", None)):
-        recipe.contents.catch_up()
-        _warn_if_adapted(steps, recipe)
-        if recipe.schedule is not None:
-            steps._epoch_iterator = _moving_on(steps._epoch_iterator, recipe.schedule)
+    for stage in epochs.stages_in(getattr(steps.data_adapter, "_dataset", None)):
+        stage.contents.catch_up()
+        _warn_if_adapted(steps, stage)
+        if stage.schedule is not None:
+            steps._epoch_iterator = _moving_on(steps._epoch_iterator, stage.schedule)
     return result
 
 
@@ -135,8 +135,8 @@ def _moving_on(steps: Iterator[Any], schedule: _Schedule) -> Iterator[Any]:
         schedule.epoch = schedule.following
 
 
-def _warn_if_adapted(steps: Any, recipe: Recipe) -> None:
-    now = [x.packed for x in recipe.contents.mirrors if isinstance(x, AttributeMirror)]
+def _warn_if_adapted(steps: Any, stage: Stage) -> None:
+    now = [x.packed for x in stage.contents.mirrors if isinstance(x, AttributeMirror)]
     before, steps._tfdata_adapted = getattr(steps, "_tfdata_adapted", now), now
     goes_on = steps.steps_per_epoch and steps._current_iterator is not None
     if goes_on and list(map(id, before)) != list(map(id, now)):

@@ -1,4 +1,4 @@
-"""Makes a dataset again from its recipe, for the use of one iterator.
+"""Makes a dataset again from its stage, for the use of one iterator.
 
 An instance has key streams of its own, and the present values of adapted layers.
 It shares all else with the dataset, such as the data, a cache, and the order of
@@ -21,9 +21,9 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._core import captures, generators
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._datasets import fingerprints, nesting, positions, streams
-from keras_tfdata_patch._datasets.recipes import Recipe, Shards, shard_of
+from keras_tfdata_patch._datasets.stages import Shards, Stage, shard_of
 from keras_tfdata_patch._datasets.streams import KeyStream
 from keras_tfdata_patch._random import pairing
 from keras_tfdata_patch._weights.mirrors import AttributeMirror
@@ -84,7 +84,7 @@ _Steps = Generator[Any, Tensor, Tensor]
 
 
 class Instance:
-    def __init__(self, recipe: Recipe, epoch: int, purpose: Purpose) -> None:
+    def __init__(self, stage: Stage, epoch: int, purpose: Purpose) -> None:
         self.purpose, self.epoch = purpose, epoch
         self.slots: list[Slot] = []
         #: The sources of each slot. They own the state that all copies share.
@@ -92,7 +92,7 @@ class Instance:
         self._occurrences: collections.Counter[KeyStream] = collections.Counter()
         self._shared: dict[KeyStream, Tensor] = {}
         self._values: dict[AttributeMirror, Tensor] = {}
-        self.variant = _run(self._make_stage(recipe, _Place(purpose)))
+        self.variant = _run(self._make_stage(stage, _Place(purpose)))
 
     @functools.cached_property
     def _positions(self) -> list[list[positions.Position]]:
@@ -134,7 +134,7 @@ class Instance:
                 items.append((yield self._make(item, place)))
             return items
         source = captures.source_of(value)
-        if isinstance(source, Recipe) and source.varies:
+        if isinstance(source, Stage) and source.varies:
             return (yield self._make_stage(source, place))
         if isinstance(source, KeyStream):
             with tf.device(value.device):
@@ -145,30 +145,30 @@ class Instance:
             return nesting.format_flag(place.purpose is Purpose.ITERATOR_0_1)
         return value
 
-    def _make_stage(self, recipe: Recipe, place: _Place) -> _Steps:
-        given = dict(recipe.arguments)
-        if recipe.name in _STORES:
+    def _make_stage(self, stage: Stage, place: _Place) -> _Steps:
+        given = dict(stage.arguments)
+        if stage.name in _STORES:
             place = dataclasses.replace(place, is_stored=True)
-        elif recipe.name == "dataset_to_graph_v2":
+        elif stage.name == "dataset_to_graph_v2":
             place = dataclasses.replace(place, is_exported=True)
-        elif recipe.name == "auto_shard_dataset" and _shards_by_hint(given):
+        elif stage.name == "auto_shard_dataset" and _shards_by_hint(given):
             shard = given["num_workers"], given["index"]
             place = dataclasses.replace(place, shards=place.shards | {shard})
-        later_shards = place.later_shards | shard_of(recipe.name, given)
-        for name, value in recipe.arguments.items():
+        later_shards = place.later_shards | shard_of(stage.name, given)
+        for name, value in stage.arguments.items():
             # Each shard reads the whole of a dataset that is captured, or an element.
-            whole = {"other_arguments": recipe.shards, "components": later_shards}
+            whole = {"other_arguments": stage.shards, "components": later_shards}
             shards = place.shards.union(whole.get(name, ()))
             given[name] = yield self._make(
                 value,
                 dataclasses.replace(place, shards=shards, later_shards=later_shards),
             )
-        if recipe.name == "snapshot_dataset_v2":
-            given |= {"hash_valid": True, "hash": snapshot_hash(recipe)}
+        if stage.name == "snapshot_dataset_v2":
+            given |= {"hash_valid": True, "hash": snapshot_hash(stage)}
         elif "cache" in given and place.purpose is Purpose.STATELESS:
             given["cache"] = tf.raw_ops.DummyMemoryCache()  # Its name has no address.
-        with tf.device(recipe.device):
-            return recipe.op(**given)
+        with tf.device(stage.device):
+            return stage.op(**given)
 
     def _make_stream(self, stream: KeyStream, place: _Place) -> Tensor:
         if stream in self._shared:
@@ -212,23 +212,23 @@ def _shards_by_hint(arguments: dict[str, Any]) -> bool:
     return bool(policy == tf.data.experimental.AutoShardPolicy.HINT)
 
 
-def snapshot_hash(snapshot: Recipe) -> int:
+def snapshot_hash(snapshot: Stage) -> int:
     """A name for the snapshot's files that is the same in every epoch and run."""
     variant = snapshot.arguments["input_dataset"]
-    if isinstance(source := captures.source_of(variant), Recipe) and source.varies:
+    if isinstance(source := captures.source_of(variant), Stage) and source.varies:
         variant = Instance(source, 0, Purpose.STATELESS).variant
     fingerprint = fingerprints.fingerprint(variant)
     compression = str(snapshot.arguments.get("compression")).encode()
     return generators.mix(fingerprint, *compression)
 
 
-def take(recipe: Recipe, epoch: int, purpose: Purpose = Purpose.ITERATOR) -> Instance:
-    """An instance at the start of `epoch`. Put it in `recipe.idle` after use."""
+def take(stage: Stage, epoch: int, purpose: Purpose = Purpose.ITERATOR) -> Instance:
+    """An instance at the start of `epoch`. Put it in `stage.idle` after use."""
     idle = None
     if purpose is Purpose.ITERATOR:
         with contextlib.suppress(IndexError):  # Another thread may get there first.
-            idle = recipe.idle.pop()
+            idle = stage.idle.pop()
     can_serve = idle and idle.can_serve(epoch)
-    instance = idle if idle and can_serve else Instance(recipe, epoch, purpose)
+    instance = idle if idle and can_serve else Instance(stage, epoch, purpose)
     instance.start(epoch)
     return instance

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.types import Dataset, Tensor
+from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._datasets import epochs, instances
 from keras_tfdata_patch._datasets.instances import Instance, Purpose
-from keras_tfdata_patch._datasets.recipes import Recipe, recipe_of, trace_of
+from keras_tfdata_patch._datasets.stages import Stage, stage_of, trace_of
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights.following import Follower
 from keras_tfdata_patch._weights.mirrors import AttributeMirror, VariableMirror
@@ -21,25 +21,25 @@ from keras_tfdata_patch._weights.mirrors import AttributeMirror, VariableMirror
 class Reading:
     """One reader's hold on a dataset. When it is freed, its instance is idle."""
 
-    def __init__(self, variant: Tensor, recipe: Recipe, purpose: Purpose) -> None:
-        self.variant, self.recipe = variant, recipe
+    def __init__(self, variant: Tensor, stage: Stage, purpose: Purpose) -> None:
+        self.variant, self.stage = variant, stage
         self.instance: Instance | None = None
-        recipe.contents.catch_up()
+        stage.contents.catch_up()
         # `fit` refreshes weights between epochs only, which keeps it repeatable.
-        in_fit = recipe.schedule is not None
-        self.follower = None if in_fit else Follower.of(recipe.contents.mirrors)
-        if recipe.varies:
-            self.use(instances.take(recipe, epochs.claim(recipe), purpose))
+        in_fit = stage.schedule is not None
+        self.follower = None if in_fit else Follower.of(stage.contents.mirrors)
+        if stage.varies:
+            self.use(instances.take(stage, epochs.claim(stage), purpose))
 
     def use(self, instance: Instance) -> None:
         self.instance, self.variant = instance, instance.variant
         if instance.can_serve(instance.epoch):
-            weakref.finalize(self, _put_back, weakref.ref(self.recipe), instance)
+            weakref.finalize(self, _put_back, weakref.ref(self.stage), instance)
 
 
-def _put_back(reference: weakref.ref[Recipe], instance: Instance) -> None:
-    if (recipe := reference()) is not None and not recipe.idle:
-        recipe.idle.append(instance)
+def _put_back(reference: weakref.ref[Stage], instance: Instance) -> None:
+    if (stage := reference()) is not None and not stage.idle:
+        stage.idle.append(instance)
 
 
 def reading_of(iterator: Tensor) -> Reading | None:
@@ -53,11 +53,11 @@ def read(original: Function, *args: Any, **kwargs: Any) -> Any:
     if not tf.executing_eagerly():
         return original(**current_at_each_call(given))
     # The function of a `reduce` may hold weights and datasets too.
-    whole = Recipe(original, given)
+    whole = Stage(original, given)
     if not whole.is_ours:
         return original(**given)
     name, variant = next(iter(given.items()))
-    recipe = recipe_of(variant)
+    stage = stage_of(variant)
     if whole.functions:
         whole.contents.catch_up()
         given |= {
@@ -65,11 +65,11 @@ def read(original: Function, *args: Any, **kwargs: Any) -> Any:
             for key, value in given.items()
             if key.endswith(("other_arguments", "other_args"))
         }
-    if recipe is None or not recipe.is_ours:
+    if stage is None or not stage.is_ours:
         return original(**given)
     is_indexed = original.__name__ == "get_element_at_index"
     reading = Reading(
-        variant, recipe, Purpose.STATELESS if is_indexed else Purpose.ITERATOR
+        variant, stage, Purpose.STATELESS if is_indexed else Purpose.ITERATOR
     )
     for key in given.keys() & {"iterator", "multi_device_iterator"}:
         given[key]._tfdata_reading = reading
@@ -94,7 +94,7 @@ def _current(tensor: Tensor) -> Tensor:
     if isinstance(source, AttributeMirror):
         source.refresh(thoroughly=True)
         return source.packed
-    if not (isinstance(source, Recipe) and source.is_ours):
+    if not (isinstance(source, Stage) and source.is_ours):
         return tensor
     source.contents.catch_up()
     if not source.varies or tf_internals.in_save_context():

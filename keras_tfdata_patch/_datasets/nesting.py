@@ -14,9 +14,9 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures, context
-from keras_tfdata_patch._core.types import Dataset, Tensor
+from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._datasets import streams
-from keras_tfdata_patch._datasets.recipes import recipe_of
+from keras_tfdata_patch._datasets.stages import stage_of
 from keras_tfdata_patch._random import keys
 
 #: The source of `format_flag`.
@@ -50,8 +50,8 @@ def _inherited(name: str, tensors: Any) -> list[Tensor]:
 
 
 def _has_keys(value: object) -> bool:
-    if recipe := recipe_of(value):
-        return bool(recipe.contents.streams)
+    if stage := stage_of(value):
+        return bool(stage.contents.streams)
     return getattr(value, "_tfdata_has_keys", False)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.dataset_internals import OptionsProto, TensorProto
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._datasets import streams
 
 _KEY = b"epoch_num_random_samples"

@@ -1,4 +1,4 @@
-"""Notes the recipe of each dataset while TensorFlow makes it."""
+"""Notes the stage of each dataset while TensorFlow makes it."""
 
 import functools
 import inspect
@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._core.aliases import Dataset, Nest, Tensor
 from keras_tfdata_patch._core.context import Trace
-from keras_tfdata_patch._core.types import Dataset, Nest, Tensor
-from keras_tfdata_patch._datasets import instances, iteration, nesting, recipes, streams
-from keras_tfdata_patch._datasets.recipes import Recipe
+from keras_tfdata_patch._datasets import instances, iteration, nesting, stages, streams
+from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import keys
 
@@ -29,43 +29,43 @@ def record_stage(original: Function) -> Function:
         arguments = dict(signature().bind(*args, **kwargs).arguments)
         if not tf.executing_eagerly():
             return _add_to_graph(original, arguments)
-        recipe = Recipe(original, arguments)
-        if recipe.varies:
-            _share_state(recipe)
-        elif recipe.name == "snapshot_dataset_v2" and _is_optimised(recipe):
-            arguments |= {"hash_valid": True, "hash": instances.snapshot_hash(recipe)}
-        _warn_of_limits(recipe)
-        return _made_by(recipe)
+        stage = Stage(original, arguments)
+        if stage.varies:
+            _share_state(stage)
+        elif stage.name == "snapshot_dataset_v2" and _is_optimised(stage):
+            arguments |= {"hash_valid": True, "hash": instances.snapshot_hash(stage)}
+        _warn_of_limits(stage)
+        return _made_by(stage)
 
     return make
 
 
-def _is_optimised(recipe: Recipe) -> bool:
-    traces = (trace for stage in recipe.upstream() for trace in stage.traces)
+def _is_optimised(stage: Stage) -> bool:
+    traces = (trace for each in stage.upstream() for trace in each.traces)
     return any(not getattr(x, "skipped", None) for t in traces for x in t.reports)
 
 
-def _made_by(recipe: Recipe) -> Any:
-    variant = recipe.op(**recipe.arguments)
+def _made_by(stage: Stage) -> Any:
+    variant = stage.op(**stage.arguments)
     if isinstance(variant, tf.Tensor):
-        recipe.device = variant.device
-        captures.set_source(variant, recipe)
+        stage.device = variant.device
+        captures.set_source(variant, stage)
     return variant
 
 
 def _add_to_graph(op: Function, arguments: dict[str, Any]) -> Any:
     if trace := captures.current_trace():
         for each in trace.and_parents():
-            each.shards |= recipes.shard_of(op.__name__, arguments)
+            each.shards |= stages.shard_of(op.__name__, arguments)
     variant = op(**iteration.current_at_each_call(arguments))
     if not tf.is_symbolic_tensor(variant):
         return variant
     return nesting.follow(op.__name__, arguments, variant)
 
 
-def _share_state(recipe: Recipe) -> None:
+def _share_state(stage: Stage) -> None:
     """Moves a stage's state out of the dataset, so that its instances share it."""
-    given = recipe.arguments
+    given = stage.arguments
     if "seed_generator" in given and "input_dataset" in given:
         given["seed_generator"], _ = tf.raw_ops.AnonymousSeedGenerator(
             seed=given["seed"],
@@ -76,8 +76,8 @@ def _share_state(recipe: Recipe) -> None:
         given["cache"], _ = tf.raw_ops.AnonymousMemoryCache()
 
 
-def _warn_of_limits(recipe: Recipe) -> None:
-    if recipe.name == "snapshot_dataset_v2" and recipe.reads_variables():
+def _warn_of_limits(stage: Stage) -> None:
+    if stage.name == "snapshot_dataset_v2" and stage.reads_variables():
         warnings.warn(
             "This dataset reads variables, and a `snapshot` of it does not follow "
             "them: later epochs and later runs get the values that were first "
@@ -85,10 +85,10 @@ def _warn_of_limits(recipe: Recipe) -> None:
             "that reads them, or use a new path.",
             stacklevel=6,
         )
-    if "parallel_interleave" in recipe.name and any(
-        stage.varies and stage.contents.streams and word in stage.name
-        for captured in map(recipes.recipe_of, recipe.arguments["other_arguments"])
-        for stage in (captured.upstream() if captured else ())
+    if "parallel_interleave" in stage.name and any(
+        each.varies and each.contents.streams and word in each.name
+        for captured in map(stages.stage_of, stage.arguments["other_arguments"])
+        for each in (captured.upstream() if captured else ())
         for word in _RESTARTING
     ):
         warnings.warn(
@@ -111,15 +111,15 @@ def record_elements(original: Function, spec: Any, datasets: Nest, /) -> list[Te
         return original(spec, datasets)
     variants = [dataset._variant_tensor for dataset in tf.nest.flatten(datasets)]
     shape = tf.nest.map_structure(lambda _: 0, datasets)
-    return [_made_by(Recipe(_stacked, {"shape": shape, "variants": variants}))]
+    return [_made_by(Stage(_stacked, {"shape": shape, "variants": variants}))]
 
 
 def keys_for(dataset: Dataset, trace: Trace, captured: list[Tensor]) -> Dataset:
     """A key for each element of `dataset`, for the function that `trace` records."""
     if not tf.executing_eagerly():
         return tf_internals.VariantDataset(nesting.new_keys(dataset), keys.KEY_SPEC)
-    inputs = filter(None, map(recipes.recipe_of, [dataset._variant_tensor, *captured]))
-    shards = trace.shards.union(*(recipe.shards for recipe in inputs))
+    inputs = filter(None, map(stages.stage_of, [dataset._variant_tensor, *captured]))
+    shards = trace.shards.union(*(stage.shards for stage in inputs))
     # Readers get instances. This one is for what does not read, such as a SavedModel.
     variant = streams.keys_from(streams.random_source(keys.execution_key()))
     captures.set_source(variant, streams.KeyStream(trace, shards))

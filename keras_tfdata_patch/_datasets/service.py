@@ -6,10 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._datasets import epochs
 from keras_tfdata_patch._datasets.instances import Instance, Purpose
-from keras_tfdata_patch._datasets.recipes import Recipe, recipe_of
+from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights.mirrors import Mirror
 
@@ -26,8 +26,8 @@ def _bytes_of(tensor: Tensor) -> int:
     return 0 if is_handle else int(tensor.shape.num_elements() * tensor.dtype.size)
 
 
-def _refuse_if_too_large(recipe: Recipe) -> None:
-    size = sum(_bytes_of(x) for stage in recipe.upstream() for x in stage.tensors)
+def _refuse_if_too_large(stage: Stage) -> None:
+    size = sum(_bytes_of(x) for each in stage.upstream() for x in each.tensors)
     if size > _MOST_BYTES:
         raise ValueError(
             "This dataset is too large to send to the `tf.data` service: its arrays, "
@@ -44,8 +44,8 @@ def _warn(message: str) -> None:
 @around
 def send_to_workers(original: Function, dataset: Tensor, *args: Any, **kw: Any) -> Any:
     """The Python function of an op that hands a dataset to the dispatcher."""
-    recipe = recipe_of(dataset)
-    if recipe is None:
+    stage = stage_of(dataset)
+    if stage is None:
         if getattr(dataset, "_tfdata_has_keys", False):
             _warn(
                 "This dataset is sent to the `tf.data` service from inside a graph, "
@@ -53,23 +53,23 @@ def send_to_workers(original: Function, dataset: Tensor, *args: Any, **kw: Any) 
                 "`distribute` outside `tf.function`."
             )
         return original(dataset, *args, **kw)
-    _refuse_if_too_large(recipe)
-    if recipe.reads_variables() or recipe.contents.mirrors:
+    _refuse_if_too_large(stage)
+    if stage.reads_variables() or stage.contents.mirrors:
         _warn(
             "This dataset reads variables. The workers of the `tf.data` service get "
             "their present values, and do not follow later changes. If the weights "
             "change, distribute the dataset again, or read them in a `map` after "
             "`distribute`."
         )
-    if recipe.contents.streams:
+    if stage.contents.streams:
         _warn(
             "The workers of the `tf.data` service draw distinct numbers, but no seed "
             "can repeat them. For a repeatable run, draw in a `map` after "
             "`distribute`."
         )
     with tf.init_scope():
-        recipe.contents.catch_up()
-        if recipe.varies:
-            instance = Instance(recipe, epochs.claim(recipe), Purpose.SERVICE)
+        stage.contents.catch_up()
+        if stage.varies:
+            instance = Instance(stage, epochs.claim(stage), Purpose.SERVICE)
             dataset = instance.variant
     return original(dataset, *args, **kw)

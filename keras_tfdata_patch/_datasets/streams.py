@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures, scopes
+from keras_tfdata_patch._core.aliases import Dataset, Tensor, TensorLike
 from keras_tfdata_patch._core.context import Trace
-from keras_tfdata_patch._core.types import Dataset, Tensor, TensorLike
 from keras_tfdata_patch._random import keys
 
 _NAME = "keras_keys"

@@ -14,8 +14,8 @@ import tensorflow as tf
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._compat.tf_internals import Wrapper
 from keras_tfdata_patch._core import captures, context
+from keras_tfdata_patch._core.aliases import Dataset
 from keras_tfdata_patch._core.context import Transformation
-from keras_tfdata_patch._core.types import Dataset
 from keras_tfdata_patch._datasets import recording, streams
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import keys

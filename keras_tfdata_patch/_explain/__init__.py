@@ -1,11 +1,11 @@
-"""Says what a pipeline will do, from the recipes of its stages. It needs no patch."""
+"""Says what a pipeline will do, from the stages of its stages. It needs no patch."""
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Dataset
-from keras_tfdata_patch._datasets.recipes import recipe_of
-from keras_tfdata_patch._explain import findings, profiling, stages
-from keras_tfdata_patch._explain.report import Report, Stage
+from keras_tfdata_patch._core.aliases import Dataset
+from keras_tfdata_patch._datasets.stages import stage_of
+from keras_tfdata_patch._explain import findings, profiling, titles
+from keras_tfdata_patch._explain.report import Report, Row
 
 
 def explain(dataset: Dataset, profile: int | None = None) -> Report:
@@ -46,21 +46,21 @@ def explain(dataset: Dataset, profile: int | None = None) -> Report:
             "`profile` must be the number of elements to time, such as 20. "
             f"Received: profile={profile!r}"
         )
-    recipe = recipe_of(dataset._variant_tensor)
-    if recipe is None or not tf.executing_eagerly():
+    stage = stage_of(dataset._variant_tensor)
+    if stage is None or not tf.executing_eagerly():
         raise ValueError(
             "Cannot explain a dataset that was made inside a graph, or before "
             "`import keras_tfdata_patch`. Make it after the import, and call "
             "`explain` outside `tf.function`."
         )
-    order = stages.in_order(recipe)
-    shown = [stage for stage in order if stages.is_users(stage)]
+    order = titles.in_order(stage)
+    shown = [stage for stage in order if titles.is_users(stage)]
     numbers = {stage: number for number, stage in enumerate(shown, 1)}
     elements, seconds = profiling.measure(order, int(profile)) if profile else (0, {})
     rows = (
-        Stage(
+        Row(
             numbers[stage],
-            stages.title(stage, numbers),
+            titles.title(stage, numbers),
             tuple(findings.of(stage, numbers)),
             seconds.get(stage),
         )

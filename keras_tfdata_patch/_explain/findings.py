@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.context import Topic, Trace
-from keras_tfdata_patch._datasets.recipes import Recipe
-from keras_tfdata_patch._explain.stages import kind_of
+from keras_tfdata_patch._datasets.stages import Stage
+from keras_tfdata_patch._explain.titles import kind_of
 from keras_tfdata_patch._weights.mirrors import AttributeMirror, Mirror
 
 Finding = tuple[Topic, str]
@@ -21,16 +21,16 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
-def _tensorflows_draws(stage: Recipe) -> list[str]:
+def _tensorflows_draws(stage: Stage) -> list[str]:
     ops = {node.op for node in stage.own_nodes() if "Stateless" not in node.op}
     return sorted(filter(_TENSORFLOWS_DRAWS.match, ops))
 
 
-def _draws(stage: Recipe) -> bool:
+def _draws(stage: Stage) -> bool:
     return any(trace.draws for trace in stage.traces) or bool(_tensorflows_draws(stage))
 
 
-def _weights(stage: Recipe) -> dict[str, list[str]]:
+def _weights(stage: Stage) -> dict[str, list[str]]:
     """The names of what it reads, by when it sees a change."""
     mirrors = [leaf for leaf in stage.leaves if isinstance(leaf, Mirror)]
     adapted = [x.name for x in mirrors if isinstance(x, AttributeMirror)]
@@ -59,7 +59,7 @@ def _drawers(trace: Trace) -> Iterator[Finding]:
     return ((Topic.DRAWS, f"{', '.join(who)}; {how}") for how, who in names.items())
 
 
-def _stored(store: Recipe, numbers: dict[Recipe, int]) -> Iterator[Finding]:
+def _stored(store: Stage, numbers: dict[Stage, int]) -> Iterator[Finding]:
     before = sorted(filter(numbers.get, store.upstream()), key=numbers.__getitem__)
     for stage in before:
         number = numbers[stage]
@@ -72,12 +72,12 @@ def _stored(store: Recipe, numbers: dict[Recipe, int]) -> Iterator[Finding]:
             yield Topic.FROZEN, f"the order of stage {number}"
 
 
-def _store_after(stage: Recipe, numbers: dict[Recipe, int]) -> Recipe | None:
+def _store_after(stage: Stage, numbers: dict[Stage, int]) -> Stage | None:
     stores = (each for each in numbers if kind_of(each) in _STORES)
     return next((store for store in stores if stage in store.upstream()), None)
 
 
-def of(stage: Recipe, numbers: dict[Recipe, int]) -> Iterator[Finding]:
+def of(stage: Stage, numbers: dict[Stage, int]) -> Iterator[Finding]:
     for trace in stage.traces:
         yield from _drawers(trace)
         if trace.draws and not trace.gets_keys:

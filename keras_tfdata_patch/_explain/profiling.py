@@ -15,10 +15,10 @@ import tensorflow as tf
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._compat.dataset_internals import op_targets
 from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.types import Dataset, Tensor
+from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._datasets import streams
-from keras_tfdata_patch._datasets.recipes import Recipe
-from keras_tfdata_patch._explain.stages import is_users, kind_of, users_inputs
+from keras_tfdata_patch._datasets.stages import Stage
+from keras_tfdata_patch._explain.titles import is_users, kind_of, users_inputs
 from keras_tfdata_patch._patching import resolve
 
 # They hold state that the dataset shares, or run ahead, and pass each element on.
@@ -33,9 +33,9 @@ _SEQUENTIAL = {
 }
 
 
-def _copy(order: list[Recipe], finish: Callable[[Recipe, Tensor], Tensor]) -> Any:
+def _copy(order: list[Stage], finish: Callable[[Stage, Tensor], Tensor]) -> Any:
     """A copy of each stage, with keys that belong to no epoch."""
-    copies: dict[Recipe, Tensor] = {}
+    copies: dict[Stage, Tensor] = {}
 
     def replace(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -50,7 +50,7 @@ def _copy(order: list[Recipe], finish: Callable[[Recipe, Tensor], Tensor]) -> An
         if kind_of(stage) in _LEFT_OUT:
             copies[stage] = given["input_dataset"]
             continue
-        # Not our patch of the op, which would give the copy a recipe and an epoch.
+        # Not our patch of the op, which would give the copy a stage and an epoch.
         op = inspect.unwrap(_SEQUENTIAL.get(kind_of(stage), stage.op))
         names = inspect.signature(op).parameters
         variant = op(**{name: given[name] for name in given if name in names})
@@ -58,11 +58,11 @@ def _copy(order: list[Recipe], finish: Callable[[Recipe, Tensor], Tensor]) -> An
     return copies
 
 
-def _is_timed(stage: Recipe) -> bool:
+def _is_timed(stage: Stage) -> bool:
     return is_users(stage) and kind_of(stage) not in _LEFT_OUT
 
 
-def _as_dataset(stage: Recipe, variant: Tensor) -> Dataset:
+def _as_dataset(stage: Stage, variant: Tensor) -> Dataset:
     """`variant`, with the flat tensors of an element as its structure."""
     given = stage.arguments
     while not {"output_types", "components"} & given.keys() and stage.inputs:
@@ -80,11 +80,11 @@ def _as_written(dataset: Dataset) -> Dataset:
     return dataset.with_options(options)
 
 
-def _count(order: list[Recipe], elements: int) -> tuple[int, dict[Recipe, int]]:
+def _count(order: list[Stage], elements: int) -> tuple[int, dict[Stage, int]]:
     """How many elements the pipeline made, and how many each stage made for them."""
-    counters: dict[Recipe, tf.Variable] = {}
+    counters: dict[Stage, tf.Variable] = {}
 
-    def counted(stage: Recipe, variant: Tensor) -> Tensor:
+    def counted(stage: Stage, variant: Tensor) -> Tensor:
         counter = counters[stage] = tf.Variable(0, dtype=tf.int64)
         dataset = _as_dataset(stage, variant)
         return dataset.filter(lambda *_: counter.assign_add(1) > 0)._variant_tensor
@@ -104,7 +104,7 @@ def _seconds_for(dataset: Dataset, count: int) -> float:
     return time.perf_counter() - start
 
 
-def measure(order: list[Recipe], elements: int) -> tuple[int, dict[Recipe, float]]:
+def measure(order: list[Stage], elements: int) -> tuple[int, dict[Stage, float]]:
     """The number of elements timed, and each stage's seconds for one of them."""
     order[-1].contents.catch_up()
     with tf.device("CPU:0"):
@@ -112,7 +112,7 @@ def measure(order: list[Recipe], elements: int) -> tuple[int, dict[Recipe, float
         if not made:
             raise ValueError("Cannot profile this dataset, because it is empty.")
         copies = _copy(order, lambda _, variant: variant)
-        totals: dict[Recipe, float] = {}
+        totals: dict[Stage, float] = {}
         own = {}
         for stage in filter(is_users, order):
             totals[stage] = inputs = sum(totals[x] for x in set(users_inputs(stage)))

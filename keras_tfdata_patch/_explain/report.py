@@ -10,7 +10,7 @@ _WIDTH = 88
 
 
 @dataclasses.dataclass(frozen=True)
-class Stage:
+class Row:
     number: int
     title: str
     findings: tuple[Finding, ...]
@@ -24,7 +24,7 @@ class Stage:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
-    stages: tuple[Stage, ...]
+    stages: tuple[Row, ...]
     #: How many elements were timed.
     elements: int
 

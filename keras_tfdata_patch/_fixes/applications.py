@@ -11,7 +11,7 @@ from keras_tfdata_patch._patching import Function, Patch, around
 
 @around
 def _preprocess_floats(original: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
-    if context.is_guest() and tf.is_tensor(x) and x.dtype.is_integer:
+    if context.in_non_native_graph() and tf.is_tensor(x) and x.dtype.is_integer:
         x = keras.ops.cast(x, keras.config.floatx())  # As Keras does for an array.
     return original(x, *args, **kwargs)
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
 from keras_tfdata_patch._core import dtypes, tensors
-from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._core.aliases import TensorLike
 from keras_tfdata_patch._patching import Function
 
 _convert_to_tensor = tensorflow_op("core", "convert_to_tensor")

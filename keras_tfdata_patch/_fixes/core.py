@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.types import Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
     as_tensor,
     between,
@@ -47,7 +47,7 @@ def _map(original: Function, f: Function, xs: Any) -> Any:
     """Keras calls `f` on the first row to see its outputs, and there may be none."""
     xs = tf.nest.map_structure(as_tensor, xs)
     first = tf.nest.flatten(xs)[0].shape
-    if not (context.is_guest() and first.rank) or first[0]:
+    if not (context.in_non_native_graph() and first.rank) or first[0]:
         return original(f, xs)
     model = outputs_without_running(lambda: f(tf.nest.map_structure(_row_of_zeros, xs)))
     specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, model)
@@ -65,7 +65,9 @@ def _scan(
     unroll: Any = 1,
 ) -> Any:
     """Keras gives the outputs the carry's structure, and drops any beyond it."""
-    if not (callable(f) and context.is_guest()) or (xs is None and length is None):
+    if not (callable(f) and context.in_non_native_graph()) or (
+        xs is None and length is None
+    ):
         return original(f, init, xs, length, reverse, unroll)
 
     def each(convert: Function, *structures: Any) -> Any:

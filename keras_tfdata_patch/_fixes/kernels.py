@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import DType, Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, is_dense, promoted
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function

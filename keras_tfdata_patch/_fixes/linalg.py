@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._core.aliases import TensorLike
 from keras_tfdata_patch._fixes.common import (
     arguments_of,
     as_tensor,

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._core.aliases import TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function, Patch, around

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.types import Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
     as_tensor,
     is_dense,
@@ -125,7 +125,9 @@ def _product(original: Function, x1: TensorLike, x2: TensorLike) -> Any:
         return original(x1, x2)
     product = _PRODUCTS[name] if x1.shape.rank and x2.shape.rank else tf.multiply
     # TensorFlow has no GPU kernels for these, which a model may need.
-    integers = x1.dtype.is_integer and x2.dtype.is_integer and context.is_guest()
+    integers = (
+        x1.dtype.is_integer and x2.dtype.is_integer and context.in_non_native_graph()
+    )
     if integers and not (name == "matmul" and x1.dtype == x2.dtype == tf.int8):
         x1, x2 = promoted(x1, x2)
         return tf.cast(product(tf.cast(x1, tf.int64), tf.cast(x2, tf.int64)), x1.dtype)

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._core.types import Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor, between, shape_of
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor, shape_of
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._core.aliases import TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor, shape_of
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import DType, Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, shape_of
 from keras_tfdata_patch._fixes.padding import padded
 from keras_tfdata_patch._fixes.registry import fixes

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer import xla_ops
 from keras_tfdata_patch._optimizer.ir import Node
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals, keras_internals
 from keras_tfdata_patch._core import context, scopes
+from keras_tfdata_patch._core.aliases import Nest, Op, Tensor
 from keras_tfdata_patch._core.context import Trace
-from keras_tfdata_patch._core.types import Nest, Op, Tensor
 from keras_tfdata_patch._optimizer import (
     grappler,
     ir,

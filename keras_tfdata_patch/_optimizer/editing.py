@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.types import DType, Graph
+from keras_tfdata_patch._core.aliases import DType, Graph
 from keras_tfdata_patch._optimizer import reading
 from keras_tfdata_patch._optimizer.inference import Inference, kind
 from keras_tfdata_patch._optimizer.ir import (

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Layer, Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import Layer, Tensor, TensorLike
 from keras_tfdata_patch._optimizer import jit
 from keras_tfdata_patch._optimizer.passes import counting
 from keras_tfdata_patch._patching import Function, around

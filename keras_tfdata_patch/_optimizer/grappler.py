@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._compat.graph_internals import AttrValue
-from keras_tfdata_patch._core.types import DType
+from keras_tfdata_patch._core.aliases import DType
 from keras_tfdata_patch._optimizer.inference import Inference
 from keras_tfdata_patch._optimizer.ir import Attributes, Block, Node, Value, dtype_attr
 

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer.ir import Array, Attributes, Node, Value
 
 _LARGEST_CONSTANT = 2**12

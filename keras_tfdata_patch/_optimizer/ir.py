@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.graph_internals import AttrValue
-from keras_tfdata_patch._core.types import DType, Op, Tensor
+from keras_tfdata_patch._core.aliases import DType, Op, Tensor
 
 #: An op's attributes, as `AttrValue` messages.
 Attributes = dict[str, Any]

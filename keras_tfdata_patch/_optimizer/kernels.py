@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core import scopes
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer import inference, xla_ops
 from keras_tfdata_patch._optimizer.arithmetic import Arithmetic
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.types import Graph, Op, Tensor
+from keras_tfdata_patch._core.aliases import Graph, Op, Tensor
 from keras_tfdata_patch._optimizer import remapper
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value, dtype_attr
 

@@ -8,7 +8,7 @@ shapes that it knows and on the ops around them, so a pass must change neither.
 import collections
 from collections.abc import Sequence
 
-from keras_tfdata_patch._core.types import Op, Tensor
+from keras_tfdata_patch._core.aliases import Op, Tensor
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _PRODUCTS = ("BatchMatMul", "BatchMatMulV2", "MatMul")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 import tensorflow as tf
 
 from keras_tfdata_patch._core import scopes
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer import inference, writing
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core import scopes
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer.ir import Array
 
 

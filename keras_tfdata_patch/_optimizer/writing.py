@@ -5,7 +5,7 @@ import functools
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.types import Op, Tensor
+from keras_tfdata_patch._core.aliases import Op, Tensor
 from keras_tfdata_patch._optimizer import reordering
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures, context
+from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._core.context import Trace
-from keras_tfdata_patch._core.types import Tensor, TensorLike
 
 KEY_SPEC = tf.TensorSpec((), tf.int64)
 # Large and odd, so that multiplying by either permutes the 64-bit integers.

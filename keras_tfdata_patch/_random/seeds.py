@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals, tf_internals
 from keras_tfdata_patch._core import context, generators, scopes, tensors
-from keras_tfdata_patch._core.context import Excursion, Topic
-from keras_tfdata_patch._core.types import Generator
+from keras_tfdata_patch._core.aliases import Generator
+from keras_tfdata_patch._core.context import NativeCall, Topic
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import keys
@@ -51,7 +51,7 @@ class UnexpectedDraw(BaseException):
 
 def _is_keyed(generator: Generator) -> bool:
     """Whether a draw from `generator`, here and now, takes its seed from us."""
-    if not context.is_guest():
+    if not context.in_non_native_graph():
         return False
     scope = keras_internals.get_stateless_scope()
     if scope is not None and scope.get_current_value(generator.state) is not None:
@@ -107,7 +107,7 @@ def _keyed_seed(generator: Generator) -> Any:
 def next_seed(
     original: Function, generator: Generator, *args: Any, **kwargs: Any
 ) -> Any:
-    if context.current().excursion is Excursion.RUN_ONCE:
+    if context.current().native_call is NativeCall.RUN_ONCE:
         raise UnexpectedDraw
     if _is_keyed(generator):
         return tf.cast(_keyed_seed(generator), tf.int64)

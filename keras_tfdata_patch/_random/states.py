@@ -11,7 +11,7 @@ import warnings
 import weakref
 from collections.abc import Iterator
 
-from keras_tfdata_patch._core.types import Generator
+from keras_tfdata_patch._core.aliases import Generator
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._random.seeds import Draws, Use
 

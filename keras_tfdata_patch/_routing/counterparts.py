@@ -19,7 +19,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._core import tensors
-from keras_tfdata_patch._core.types import DType, Nest, Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import DType, Nest, Tensor, TensorLike
 from keras_tfdata_patch._native import native
 
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import operator_internals
 from keras_tfdata_patch._core import context, scopes, tensors
-from keras_tfdata_patch._core.types import Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._routing import counterparts

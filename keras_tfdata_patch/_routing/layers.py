@@ -8,13 +8,13 @@ import keras
 
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._core import context, errors, scopes, tensors
-from keras_tfdata_patch._core.context import Excursion, LayerKind, Mode
-from keras_tfdata_patch._core.types import Layer
+from keras_tfdata_patch._core.aliases import Layer
+from keras_tfdata_patch._core.context import LayerKind, Mode, NativeCall
 from keras_tfdata_patch._fixes.layers import samples
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import seeds
-from keras_tfdata_patch._routing import attributes, counterparts
+from keras_tfdata_patch._routing import counterparts, layer_attributes
 from keras_tfdata_patch._weights import staleness
 
 _ABSENT = object()
@@ -47,7 +47,7 @@ def _kind_of(layer: Layer) -> LayerKind:
 
 
 def _call_in_trace(original: Function, layer: Layer, args: Any, kwargs: Any) -> Any:
-    if not context.is_guest():
+    if not context.in_non_native_graph():
         return original(layer, *args, **kwargs)
     if tensors.has_keras_tensor((args, kwargs)):
         with scopes.outside_graph():
@@ -55,7 +55,7 @@ def _call_in_trace(original: Function, layer: Layer, args: Any, kwargs: Any) -> 
     kind = _kind_of(layer)
     if _can_run_once(kind, tensors.leaves((args, kwargs))):
         try:
-            with scopes.outside_graph(Excursion.RUN_ONCE):
+            with scopes.outside_graph(NativeCall.RUN_ONCE):
                 given = tensors.map_leaves(tensors.to_native, (args, kwargs))
                 outputs = original(layer, *given[0], **given[1])
                 staleness.watch_folded_weights(layer)
@@ -92,7 +92,7 @@ def _call_as_tensorflow(
             "`tf.data` element. Write it with `keras.ops` and Keras layers, or "
             "move it into the model."
         )
-    attributes.remember(layer)
+    layer_attributes.remember(layer)
     context.note_keras_call()
     try:
         with (
@@ -113,8 +113,8 @@ def _call_as_tensorflow(
 
 @around
 def build_natively(original: Function, layer: Layer, call_spec: Any) -> Any:
-    runs_once = context.current().excursion is Excursion.RUN_ONCE
-    if layer.built or not (context.is_guest() or runs_once):
+    runs_once = context.current().native_call is NativeCall.RUN_ONCE
+    if layer.built or not (context.in_non_native_graph() or runs_once):
         return original(layer, call_spec)
     if any(map(_has_unknown_rank, tensors.leaves(call_spec.tensor_arguments_dict))):
         return _build_without_shapes(original, layer, call_spec)
@@ -124,7 +124,7 @@ def build_natively(original: Function, layer: Layer, call_spec: Any) -> Any:
         shapes = keras_internals.get_shapes_dict(call_spec).values()
         _build_after_call[id(layer)] = next(iter(shapes), None)
         return None
-    with scopes.outside_graph(Excursion.BUILD):
+    with scopes.outside_graph(NativeCall.BUILD):
         return original(layer, call_spec)
 
 
@@ -144,7 +144,7 @@ def _build_without_shapes(original: Function, layer: Layer, call_spec: Any) -> N
     call_spec = copy.copy(call_spec)
     call_spec.tensor_arguments_dict = {}
     try:
-        with scopes.outside_graph(Excursion.BUILD):
+        with scopes.outside_graph(NativeCall.BUILD):
             original(layer, call_spec)
     except (TypeError, ValueError) as error:
         raise errors.for_unknown_rank(f"{refusal}: {error}") from error
@@ -152,7 +152,7 @@ def _build_without_shapes(original: Function, layer: Layer, call_spec: Any) -> N
 
 @around
 def finish_building_natively(original: Function, space: Layer) -> Any:
-    if not context.is_guest():
+    if not context.in_non_native_graph():
         return original(space)
-    with scopes.outside_graph(Excursion.BUILD):
+    with scopes.outside_graph(NativeCall.BUILD):
         return original(space)

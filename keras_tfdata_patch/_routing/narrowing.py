@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core import dtypes, scopes, tensors
-from keras_tfdata_patch._core.types import Nest, TensorLike
+from keras_tfdata_patch._core.aliases import Nest, TensorLike
 from keras_tfdata_patch._native import native
 
 #: The array that each narrowed tensor was made of, by `id` of the tensor.

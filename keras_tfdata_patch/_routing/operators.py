@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import operator_internals
 from keras_tfdata_patch._core import context, dtypes, scopes, tensors
-from keras_tfdata_patch._core.types import DType, Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
 from keras_tfdata_patch._patching import Function
 from keras_tfdata_patch._routing import counterparts, narrowing
 
@@ -69,7 +69,7 @@ def promote(original: Function, attribute: str) -> Function:
 
     @functools.wraps(original)
     def method(tensor: Tensor, *others: Any, **kwargs: Any) -> Any:
-        if kwargs or len(others) > 1 or not context.is_guest():
+        if kwargs or len(others) > 1 or not context.in_non_native_graph():
             return original(tensor, *others, **kwargs)
         operands = (tensor, *map(_operand, others))
         leaves = tensors.leaves(operands)
@@ -278,7 +278,7 @@ def outrank_numpy(_: None) -> property:
     """Makes `array * ragged` call `RaggedTensor.__rmul__`, as for a dense tensor."""
 
     def priority(tensor: Tensor) -> int:
-        if not context.is_guest():
+        if not context.in_non_native_graph():
             raise AttributeError("__array_priority__")
         return 100
 

@@ -15,8 +15,8 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._core import context, dtypes, scopes, tensors
+from keras_tfdata_patch._core.aliases import Nest
 from keras_tfdata_patch._core.context import Mode
-from keras_tfdata_patch._core.types import Nest
 from keras_tfdata_patch._fixes import registry
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around, resolve

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._core import context, scopes, tensors
+from keras_tfdata_patch._core.aliases import Layer
 from keras_tfdata_patch._core.context import Mode
-from keras_tfdata_patch._core.types import Layer
 from keras_tfdata_patch._patching import Function, around
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._core import tensors
-from keras_tfdata_patch._core.types import Layer, Nest
+from keras_tfdata_patch._core.aliases import Layer, Nest
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 from keras_tfdata_patch._values import types

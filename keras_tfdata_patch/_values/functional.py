@@ -13,7 +13,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._core import scopes, tensors
-from keras_tfdata_patch._core.types import Model, Nest
+from keras_tfdata_patch._core.aliases import Model, Nest
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._values import examples, inference, types

@@ -17,8 +17,8 @@ import numpy as np
 
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._core import context, dtypes, scopes, tensors
-from keras_tfdata_patch._core.context import Excursion, Mode
-from keras_tfdata_patch._core.types import Layer, Nest
+from keras_tfdata_patch._core.aliases import Layer, Nest
+from keras_tfdata_patch._core.context import Mode, NativeCall
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._values import examples, types
@@ -184,7 +184,7 @@ def _infer_tensors(fn: Function, inputs: list[Any]) -> Any:
     try:
         return keras_internals.native_output_spec(fn, *inputs)
     except Exception:
-        for_pipeline = context.current().excursion is Excursion.BUILD or any(
+        for_pipeline = context.current().native_call is NativeCall.BUILD or any(
             isinstance(x, keras.KerasTensor) and (x.dtype == "string" or x.ragged)
             for x in inputs
         )

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_tfdata_patch._core.types import Model, Nest
+from keras_tfdata_patch._core.aliases import Model, Nest
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._values import types

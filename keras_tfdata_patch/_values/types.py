@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core import dtypes
-from keras_tfdata_patch._core.types import Nest
+from keras_tfdata_patch._core.aliases import Nest
 from keras_tfdata_patch._native import native
 
 NUMBERS = (bool, int, float)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures, scopes, tensors
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._native.base import NativeTensor
 

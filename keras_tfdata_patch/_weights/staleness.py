@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core import context, tensors
+from keras_tfdata_patch._core.aliases import Layer
 from keras_tfdata_patch._core.context import Topic
-from keras_tfdata_patch._core.types import Layer
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._native.base import NativeTensor
 from keras_tfdata_patch._weights import mirrors

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._core import context, scopes, tensors
-from keras_tfdata_patch._core.types import Layer, Model, Variable
+from keras_tfdata_patch._core.aliases import Layer, Model, Variable
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights import mirrors
@@ -16,7 +16,7 @@ from keras_tfdata_patch._weights import mirrors
 
 @around
 def create_natively(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
-    if not context.is_guest():
+    if not context.in_non_native_graph():
         return original(self, *args, **kwargs)
     args, kwargs = tensors.map_leaves(_initial_value, (args, kwargs))
     with scopes.outside_graph():
@@ -123,7 +123,11 @@ def _assign_in_trace(assign: Function, variable: Variable, value: Any) -> Any:
 @around
 def follow_adapted_state(original: Function, layer: Layer, weight: Any) -> Any:
     """Mirrors a tensor that `adapt()` replaces, such as `Normalization.mean`."""
-    if context.is_guest() and not context.current().eager and native.is_tensor(weight):
+    if (
+        context.in_non_native_graph()
+        and not context.current().eager
+        and native.is_tensor(weight)
+    ):
         for name, value in vars(layer).items():
             is_constant = not isinstance(value, keras.Variable | tf.Variable)
             if value is weight and is_constant and not tensors.is_symbolic(value):

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._core.aliases import TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor
 from keras_tfdata_patch._fixes.images.layout import channel_axis
 from keras_tfdata_patch._fixes.registry import fixes

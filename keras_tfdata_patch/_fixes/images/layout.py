@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._fixes.common import shape_of
 from keras_tfdata_patch._patching import Function
 

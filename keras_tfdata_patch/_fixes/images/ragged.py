@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import DType, Nest, Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import DType, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import arguments_of, as_tensor
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function

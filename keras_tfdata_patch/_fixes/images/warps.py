@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._core.types import TensorLike
+from keras_tfdata_patch._core.aliases import TensorLike
 from keras_tfdata_patch._fixes.common import (
     arguments_of,
     as_tensor,

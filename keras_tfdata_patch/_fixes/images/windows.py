@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat.layer_internals import IMAGE_OPS, has_image_op
 from keras_tfdata_patch._core import context, scopes, tensors
-from keras_tfdata_patch._core.types import Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, shape_of
 from keras_tfdata_patch._fixes.images import layout, ragged
 from keras_tfdata_patch._fixes.registry import fixes
@@ -24,7 +24,7 @@ def _in_graph(fix: Function) -> Replacer:
     """Applies `fix(original, arguments)` to graph tensors, ragged ones included."""
 
     def call(original: Function, *args: Any, **kwargs: Any) -> Any:
-        leaves = tensors.leaves((args, kwargs)) if context.is_guest() else ()
+        leaves = tensors.leaves((args, kwargs)) if context.in_non_native_graph() else ()
         if not any(map(tensors.is_graph_value, leaves)):
             return original(*args, **kwargs)
 
@@ -160,7 +160,7 @@ def _windows(
 def size_from_grid(
     original: Function, patches: TensorLike, size: Any, strides: Any, data_format: str
 ) -> Any:
-    if not context.is_guest() or not tf.is_symbolic_tensor(patches):
+    if not context.in_non_native_graph() or not tf.is_symbolic_tensor(patches):
         return original(patches, size, strides, data_format)
     shape = shape_of(patches)
     grid = shape if layout.is_channels_first(data_format) else shape[:-1]
@@ -172,7 +172,7 @@ def size_from_grid(
 def unstack_size(
     original: Function, images: TensorLike, size: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if context.is_guest() and tf.is_symbolic_tensor(size):
+    if context.in_non_native_graph() and tf.is_symbolic_tensor(size):
         size = tuple(tf.unstack(size, 2))
     return original(images, size, *args, **kwargs)
 

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.types import Layer, TensorLike
+from keras_tfdata_patch._core.aliases import Layer, TensorLike
 from keras_tfdata_patch._fixes.common import outputs_without_running
 from keras_tfdata_patch._fixes.layers import samples, unknown_sizes
 from keras_tfdata_patch._patching import Function, Patch, around
@@ -33,7 +33,7 @@ def call_for_every_step(
     mask: Any = None,
 ) -> Any:
     """`TimeDistributed.call` takes the batch size for an unknown number of steps."""
-    if not context.is_guest() or inputs.shape[1] is not None:
+    if not context.in_non_native_graph() or inputs.shape[1] is not None:
         return original(layer, inputs, training, mask)
 
     def step(index: Any) -> Any:
@@ -54,7 +54,11 @@ def with_sizes_of_weights(
     original: Function, layer: Layer, inputs: TensorLike, *args: Any, **kwargs: Any
 ) -> Any:
     """Gives the normalised axes the static sizes that the layer was built for."""
-    if context.is_guest() and tf.is_symbolic_tensor(inputs) and layer.weights:
+    if (
+        context.in_non_native_graph()
+        and tf.is_symbolic_tensor(inputs)
+        and layer.weights
+    ):
         shape = [None] * inputs.shape.rank
         axes = tf.nest.flatten(layer.axis)
         for axis, size in zip(axes, layer.weights[0].shape, strict=True):

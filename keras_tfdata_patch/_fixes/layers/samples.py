@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals, layer_internals
 from keras_tfdata_patch._core import context, tensors
-from keras_tfdata_patch._core.types import Layer, Nest, TensorLike
+from keras_tfdata_patch._core.aliases import Layer, Nest, TensorLike
 from keras_tfdata_patch._fixes.common import shape_of
 from keras_tfdata_patch._fixes.images import colors, ragged
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
@@ -90,7 +90,7 @@ def _with_exact_annotations(layer: Layer) -> Any:
 
 @around
 def call(original: Function, layer: Layer, data: Nest, training: Any = True) -> Any:
-    if not context.is_guest():
+    if not context.in_non_native_graph():
         return original(layer, data, training)
     is_built_in = type(layer).__module__.startswith("keras.")
     caller = _with_exact_annotations(layer) if layer.compute_dtype in _HALVES else layer

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keras_tfdata_patch._core.types import Layer
+from keras_tfdata_patch._core.aliases import Layer
 
 
 class StandIn:

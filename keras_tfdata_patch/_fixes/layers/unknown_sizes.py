@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import layer_internals
 from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.types import Layer, Nest, Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor, int32_vector, shape_of
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
@@ -19,7 +19,9 @@ def _images_of(data: Nest) -> TensorLike:
 
 
 def _size_is_unknown(layer: Layer, images: TensorLike) -> bool:
-    return context.is_guest() and layout.has_unknown_size(images, layer.data_format)
+    return context.in_non_native_graph() and layout.has_unknown_size(
+        images, layer.data_format
+    )
 
 
 def _largest_window(layer: Layer, size: Tensor) -> Tensor:
@@ -67,7 +69,7 @@ def center_crop_boxes(
     axes = layout.spatial_axes(layer.data_format)
     shape = list(transformation["input_shape"])
     size, target = [shape[axis] for axis in axes], (layer.height, layer.width)
-    if not context.is_guest() or not any(map(tf.is_tensor, size)):
+    if not context.in_non_native_graph() or not any(map(tf.is_tensor, size)):
         return original(layer, bounding_boxes, transformation, training)
     start, window, end = (
         tf.cast(tf.tile(pair[::-1], [2]), tf.float32)
@@ -142,7 +144,7 @@ def equalize_each_channel(
     original: Function, layer: Layer, images: TensorLike, *args: Any, **kwargs: Any
 ) -> Any:
     axis = layout.channel_axis(layer.data_format)
-    is_graph_image = context.is_guest() and isinstance(images, tf.Tensor)
+    is_graph_image = context.in_non_native_graph() and isinstance(images, tf.Tensor)
     if not is_graph_image or images.shape[axis] is not None:
         return original(layer, images, *args, **kwargs)
 

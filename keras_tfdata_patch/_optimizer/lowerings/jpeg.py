@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import DType, Tensor
+from keras_tfdata_patch._core.aliases import DType, Tensor
 from keras_tfdata_patch._optimizer import ir
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.types import Tensor
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer import ir
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value, dtype_attr

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import DType, Tensor
+from keras_tfdata_patch._core.aliases import DType, Tensor
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Node, Value
 from keras_tfdata_patch._optimizer.writing import fence

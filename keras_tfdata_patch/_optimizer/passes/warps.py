@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.types import DType, Tensor
+from keras_tfdata_patch._core.aliases import DType, Tensor
 from keras_tfdata_patch._optimizer import trials
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Node, Value

@@ -1,8 +1,8 @@
-"""Finds the stages that a user wrote among the recipes, and names them."""
+"""Finds the stages that a user wrote among the stages, and names them."""
 
 import re
 
-from keras_tfdata_patch._datasets.recipes import Recipe
+from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._datasets.streams import KeyStream
 
 _HELPERS = ("tensorflow.python.data.", "keras_tfdata_patch._datasets.")
@@ -17,9 +17,9 @@ _METHODS = {
 }
 
 
-def in_order(last: Recipe) -> list[Recipe]:
-    """All recipes of a pipeline, each after its inputs, and branch by branch."""
-    order: dict[Recipe, None] = {}
+def in_order(last: Stage) -> list[Stage]:
+    """All stages of a pipeline, each after its inputs, and branch by branch."""
+    order: dict[Stage, None] = {}
     pending = [last]
     while pending:
         missing = [x for x in pending[-1].inputs if x not in order]
@@ -30,13 +30,13 @@ def in_order(last: Recipe) -> list[Recipe]:
     return list(order)
 
 
-def kind_of(stage: Recipe) -> str:
+def kind_of(stage: Stage) -> str:
     """The name of the `Dataset` method, as a rule."""
     name = re.sub(r"_dataset(_v\d)?$", "", stage.name)
     return _METHODS.get(name, name)
 
 
-def is_users(stage: Recipe) -> bool:
+def is_users(stage: Stage) -> bool:
     """False for keys, for options, and for a `map` that is part of another method."""
     is_helper = any(trace.module.startswith(_HELPERS) for trace in stage.traces)
     return not (
@@ -47,7 +47,7 @@ def is_users(stage: Recipe) -> bool:
     )
 
 
-def users_inputs(stage: Recipe) -> list[Recipe]:
+def users_inputs(stage: Stage) -> list[Stage]:
     return [
         found
         for each in stage.inputs
@@ -55,7 +55,7 @@ def users_inputs(stage: Recipe) -> list[Recipe]:
     ]
 
 
-def title(stage: Recipe, numbers: dict[Recipe, int]) -> str:
+def title(stage: Stage, numbers: dict[Stage, int]) -> str:
     """Such as `map(augment)`, or `zip of stages 2, 4` where it is no plain chain."""
     names = ", ".join(trace.name for trace in stage.traces)
     text = f"{kind_of(stage)}({names})" if names else kind_of(stage)

@@ -1,11 +1,11 @@
-"""The wings that the proposal offers by themselves work without the others."""
+"""The subpackages that the proposal offers by themselves work without the others."""
 
 import pytest
 from helpers import ROOT, run_python
 
 pytestmark = [pytest.mark.process, pytest.mark.once]
 
-# The package without its `__init__.py`, which would install every wing.
+# The package without its `__init__.py`, which would install every subpackage.
 PROGRAM = """
 import sys, types, keras, pytest
 
@@ -23,7 +23,7 @@ BASE = {"_compat", "_core", "_native", "_patching"}
 
 
 def run_alone(set_up, file, tests):
-    """Runs some tests of a wing, and returns the parts and the patches in use."""
+    """Runs some tests of a subpackage, and returns the parts and the patches in use."""
     program = PROGRAM.format(set_up=set_up)
     package, selection = ROOT / "keras_tfdata_patch", " or ".join(tests)
     output = run_python(program, package, selection, ROOT / "tests" / file).stdout

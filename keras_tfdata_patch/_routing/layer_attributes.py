@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from keras_tfdata_patch._core import context, tensors
-from keras_tfdata_patch._core.types import Layer
+from keras_tfdata_patch._core.aliases import Layer
 from keras_tfdata_patch._weights import staleness
 
 _ABSENT = object()

@@ -15,8 +15,8 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._core.context import Trace
-from keras_tfdata_patch._core.types import Tensor
 from keras_tfdata_patch._datasets.streams import KeyStream
 from keras_tfdata_patch._weights.mirrors import Mirror, VariableMirror
 
@@ -24,7 +24,7 @@ from keras_tfdata_patch._weights.mirrors import Mirror, VariableMirror
 Shards = frozenset[tuple[int, int]]
 
 
-class Recipe:
+class Stage:
     """One call of an op, with the arguments by name."""
 
     def __init__(self, op: Callable[..., Tensor], arguments: dict[str, Any]) -> None:
@@ -34,8 +34,8 @@ class Recipe:
         self.functions = [x for x in arguments.values() if hasattr(x, "function_def")]
         self.traces = [trace for f in self.functions if (trace := trace_of(f))]
         sources = [x for x in map(captures.source_of, self.tensors) if x is not None]
-        self.inputs = [x for x in sources if isinstance(x, Recipe)]
-        self.leaves = [x for x in sources if not isinstance(x, Recipe)]
+        self.inputs = [x for x in sources if isinstance(x, Stage)]
+        self.leaves = [x for x in sources if not isinstance(x, Stage)]
         #: Each iterator needs this stage made again.
         self.varies: bool = any(x.varies for x in self.inputs) or not all(
             isinstance(leaf, VariableMirror) for leaf in self.leaves
@@ -56,12 +56,12 @@ class Recipe:
         #: Copies of the dataset that no iterator is using.
         self.idle: list[Any] = []
 
-    def upstream(self) -> Iterator["Recipe"]:
-        """This recipe and all that it is made from, once each."""
+    def upstream(self) -> Iterator["Stage"]:
+        """This stage and all that it is made from, once each."""
         seen, pending = {self}, [self]
         while pending:
-            yield (recipe := pending.pop())
-            pending += (new := [x for x in recipe.inputs if x not in seen])
+            yield (stage := pending.pop())
+            pending += (new := [x for x in stage.inputs if x not in seen])
             seen.update(new)
 
     @functools.cached_property
@@ -111,9 +111,9 @@ def _flat(arguments: dict[str, Any]) -> Iterator[Any]:
         yield from value if isinstance(value, list | tuple) else [value]
 
 
-def recipe_of(variant: object) -> Recipe | None:
+def stage_of(variant: object) -> Stage | None:
     source = captures.source_of(variant)
-    return source if isinstance(source, Recipe) else None
+    return source if isinstance(source, Stage) else None
 
 
 def trace_of(function: Any) -> Trace | None:
