@@ -1,13 +1,14 @@
 """Gives a traced function the values that change from one execution to the next."""
 
 import contextlib
+import dataclasses
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._compat import capture_internals, tf_internals
 from keras_tfdata_patch._core import context
 from keras_tfdata_patch._core.aliases import Graph, Tensor
 from keras_tfdata_patch._core.context import Trace
@@ -44,19 +45,61 @@ def placeholder(trace: Trace, spec: tf.TensorSpec) -> Tensor:
         return tf.raw_ops.Placeholder(dtype=spec.dtype, shape=spec.shape, name="hidden")
 
 
+@dataclasses.dataclass(frozen=True)
+class _Capture:
+    """Stands among the tensors that a function has captured.
+
+    TensorFlow calls a capture that is callable each time the function runs, and
+    asks each capture for `numpy()` when it freezes the function, as for TFLite.
+    Its own captures by reference would become inputs of the frozen function.
+    """
+
+    evaluate: Callable[[], Tensor]
+    dtype: tf.DType
+    can_freeze: bool
+
+    def __call__(self) -> Tensor:
+        return self.evaluate()
+
+    def numpy(self) -> Any:
+        if not self.can_freeze:
+            raise ValueError(
+                "Cannot freeze a function that draws random numbers with Keras, or "
+                "reads a dataset: every call would get the same values. Call the "
+                "layers with `training=False`, or pass the values as arguments."
+            )
+        return self.evaluate().numpy()
+
+
 def hidden_argument(
-    trace: Trace, name: Hashable, spec: Any, evaluate: Callable[[], Tensor]
+    trace: Trace,
+    name: Hashable,
+    spec: tf.TensorSpec,
+    evaluate: Callable[[], Tensor],
+    can_freeze: bool = False,
 ) -> Tensor:
     """Adds an argument to a `tf.function`, which each call gets from `evaluate()`.
 
     `evaluate` runs where the call is made: eagerly, or in the caller's trace.
     """
     graph: Graph = trace.graph
-    captures = graph.function_captures
-    if name not in captures.by_ref_internal:
-        argument = placeholder(trace, spec)
-        captures.add_or_replace(name, evaluate, argument, spec, is_by_ref=True)
-    return captures.by_ref_internal[name]
+    captures, key = graph.function_captures, (OUR_OPS, name)
+    if key not in captures.by_val_internal:
+        capture = _Capture(evaluate, spec.dtype, can_freeze)
+        captures.add_or_replace(key, capture, placeholder(trace, spec), spec)
+    return captures.by_val_internal[key]
+
+
+def at_each_call(trace: Trace, name: Hashable, action: Callable[[], object]) -> None:
+    """Runs `action` wherever a `tf.function` is called. Its graph stays as it is."""
+
+    def evaluate() -> tuple[()]:
+        action()
+        return ()
+
+    graph: Graph = trace.graph
+    nothing = capture_internals.type_of(())
+    graph.function_captures.add_or_replace(name, evaluate, (), nothing, is_by_ref=True)
 
 
 def set_source(tensor: Tensor, source: object) -> Tensor:

@@ -92,7 +92,9 @@ class Mirror(abc.ABC):
                     self._eager_value = self._read()
             return self._eager_value
         if not trace.per_element:
-            return captures.hidden_argument(trace, self, self._spec, self.read)
+            return captures.hidden_argument(
+                trace, self, self._spec, self.read, can_freeze=True
+            )
         with tf.name_scope(captures.OUR_OPS):
             return self._read()
 
