@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core import tensors
+from keras_tfdata_patch._core import eager_faults, tensors
 from keras_tfdata_patch._core.dtypes import NARROWED
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
@@ -19,6 +19,10 @@ _DRAWS = (
     "`fn` draws random numbers, and a draw in a pipeline keeps its distribution "
     "but not its values. Check it with the randomness turned off: pass "
     "`training=False`, or give each range equal ends, as in `factor=(0.2, 0.2)`."
+)
+_MENDED = (
+    "`fn` calls code whose eager result can be wrong in Keras, and which is mended in "
+    "a pipeline. If one of these faults is the cause, the pipeline is right:"
 )
 
 
@@ -54,7 +58,8 @@ def assert_matches_eager(
 
     Raises:
         AssertionError: If an output differs. The message gives its path and
-            says how. An error that `fn` raises is passed on, with a note that
+            says how, and names each fault of the eager call that the pipeline
+            has mended. An error that `fn` raises is passed on, with a note that
             says in which call.
 
     Example:
@@ -90,14 +95,18 @@ def check(
     dataset = one_element(samples, static)
     # The pipeline goes first, so that it is the one to build any layer.
     try:
-        actual = dataset.map(fn).get_single_element()
+        with eager_faults.collected() as faults:
+            actual = dataset.map(fn).get_single_element()
     except Exception as error:
         error.add_note(f"Raised in `Dataset.map`, with {shapes}.")
         raise
+    mended = [_MENDED, *(f"- {fault}" for fault in faults)] if faults else []
     try:
         expected = call_eagerly(fn, samples)
     except Exception as error:
         error.add_note(f"Raised by the eager call on the '{native.name}' backend.")
+        for line in mended:
+            error.add_note(line)
         raise
     wide = () if exact_dtypes else dtypes_that_may_stay_wide(dataset.element_spec)
     found = differences(actual, expected, wide, rtol, atol)
@@ -105,7 +114,7 @@ def check(
     if report:
         if _draws(fn, samples, dataset.element_spec, expected):
             report.append(_DRAWS)
-        raise AssertionError("\n".join(report))
+        raise AssertionError("\n".join(report + mended))
 
 
 def differences(

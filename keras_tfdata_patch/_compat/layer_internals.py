@@ -17,19 +17,17 @@ SWAPS_PADDED_SHAPES = [x for x in _USED if x.endswith("_shape")] == [
     "_classes_shape",
     "_box_shape",
 ]
-require_attributes({"keras.utils:FeatureSpace": "_check_if_built"})
+#: Older releases have no method that images and masks share, and treat both alike.
+BLENDS_MASKS = "_random_crop" not in vars(keras.layers.RandomCrop)
+require_attributes(
+    {
+        "keras.utils:FeatureSpace": "_check_if_built",
+        "keras.layers:RandomShear": "_get_shear_matrix",
+        "keras.layers:RandomTranslation": "_get_translation_matrix",
+        "keras.layers:RandomZoom": "_get_zoom_matrix",
+    }
+)
 
 
 def has_image_op(name: str) -> bool:
     return hasattr(resolve(IMAGE_OPS), name)
-
-
-def _shared_method(layer: type, name: str) -> str:
-    """Newer releases have one method for images and masks, under this name."""
-    return name if name in vars(layer) else "transform_images"
-
-
-CENTER_CROP_METHOD = _shared_method(keras.layers.CenterCrop, "_center_crop")
-ELASTIC_METHOD = _shared_method(
-    keras.layers.RandomElasticTransform, "_transform_images"
-)

@@ -22,10 +22,13 @@ def spatial_axes(data_format: str | None) -> tuple[int, int]:
     return (-2, -1) if is_channels_first(data_format) else (-3, -2)
 
 
+def size_in(shape: Any, data_format: str | None) -> list[Any]:
+    return [shape[axis] for axis in spatial_axes(data_format)]
+
+
 def size_of(images: Tensor, data_format: str | None) -> list[Any]:
     """The height and the width, each an `int` or, if unknown, a tensor."""
-    shape = shape_of(images)
-    return [shape[axis] for axis in spatial_axes(data_format)]
+    return size_in(shape_of(images), data_format)
 
 
 def has_unknown_size(images: Tensor, data_format: str | None) -> bool:

@@ -59,13 +59,11 @@ def _blur(original: Function, images: TensorLike, *args: Any, **kwargs: Any) -> 
 
 @fixes("image", "scale_and_translate")
 def _scale(original: Function, images: TensorLike, *args: Any, **kwargs: Any) -> Any:
-    """Keras clips the floats that it computed with bounds that are still integers."""
+    """Keras clips integers to the image's own range, and so greys the black outside."""
     images = as_tensor(images)
     if not images.dtype.is_integer:
         return original(images, *args, **kwargs)
-    floats = tf.cast(images, tf.float32)
-    scaled = original(floats, *args, **kwargs)
-    scaled = tf.clip_by_value(scaled, tf.reduce_min(floats), tf.reduce_max(floats))
+    scaled = original(tf.cast(images, tf.float32), *args, **kwargs)
     return _as_pixels(scaled, images.dtype)
 
 

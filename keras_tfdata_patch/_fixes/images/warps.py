@@ -34,6 +34,12 @@ _INTO_RANGE: dict[str, Function] = {
 }
 
 
+def _round_away(x: Any) -> Any:
+    """As TensorFlow's kernel does. Ties to even would drop every other column."""
+    nearest = tf.round(x)
+    return tf.where(tf.abs(x - nearest) == 0.5, x + tf.sign(x) / 2, nearest)
+
+
 def _interpolate(
     inputs: TensorLike,
     coordinates: Sequence[Any],
@@ -47,7 +53,7 @@ def _interpolate(
     neighbours = []
     for coordinate in (tf.cast(coordinate, dtype) for coordinate in coordinates):
         if order == 0:
-            neighbours.append([(tf.round(coordinate), tf.ones_like(coordinate))])
+            neighbours.append([(_round_away(coordinate), tf.ones_like(coordinate))])
         else:
             low = tf.floor(coordinate)
             share = coordinate - low
@@ -86,6 +92,10 @@ def _map_coordinates(
     if coordinates.shape[:1].as_list() == [None]:
         coordinates = tf.ensure_shape(coordinates, [rank, *coordinates.shape[1:]])
     valid = order in (0, 1) and fill_mode in _INTO_RANGE and coordinates.shape.rank > 1
+    if order == 0 and coordinates.dtype.is_floating:
+        coordinates = (_round_away if native.rounds_ties_away else tf.round)(
+            coordinates
+        )
     bits = {tf.float32: 32, tf.float64: 64}.get(coordinates.dtype, 0)
     holds_pixels = inputs.dtype == coordinates.dtype or inputs.dtype.size * 8 < bits
     works = is_static(inputs) and coordinates.dtype.is_floating and holds_pixels
@@ -109,7 +119,7 @@ def _four_corners(original: Function, *args: Any, **kwargs: Any) -> Any:
     return original(**given)
 
 
-@fixes("image", "perspective_transform", changes_results=True)
+@fixes("image", "affine_transform", "perspective_transform", changes_results=True)
 def _round_integers(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Keras rounds blended integers down, where other backends take the nearest."""
     given = arguments_of(original, *args, **kwargs)
@@ -120,13 +130,13 @@ def _round_integers(original: Function, *args: Any, **kwargs: Any) -> Any:
     return tf.saturate_cast(tf.round(blended), images.dtype)
 
 
-@fixes("image", "affine_transform", changes_results=True)
+@fixes("image", "affine_transform")
 def _affine_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """TensorFlow's kernel cannot mirror, and does not blend across a wrap's seam."""
+    """TensorFlow's kernel cannot mirror, and wraps to the wrong pixels."""
     given = arguments_of(original, *args, **kwargs)
     fill_mode = given["fill_mode"]
     if fill_mode not in ("wrap", "mirror") or given["interpolation"] not in _ORDERS:
-        return _round_integers(original, *args, **kwargs)
+        return original(*args, **kwargs)
     images, transform = as_tensor(given["images"]), as_tensor(given["transform"])
     if images.shape.rank not in (3, 4) or transform.shape.rank not in (1, 2):
         return original(*args, **kwargs)

@@ -7,21 +7,15 @@ import tensorflow as tf
 from keras_tfdata_patch._core import context
 from keras_tfdata_patch._core.aliases import Layer, TensorLike
 from keras_tfdata_patch._fixes.common import outputs_without_running
-from keras_tfdata_patch._fixes.layers import samples, unknown_sizes
+from keras_tfdata_patch._fixes.layers import (
+    crops,
+    geometry,
+    mixing,
+    pixel_values,
+    precision,
+    samples,
+)
 from keras_tfdata_patch._patching import Function, Patch, around
-
-
-def without_numpy_conversion(ops: Any) -> Any:
-    """`keras.ops` for `MixUp`, which needlessly asks for its draws as arrays."""
-
-    class Ops:
-        def __getattr__(self, name: str) -> Any:
-            return getattr(ops, name)
-
-        def convert_to_numpy(self, x: TensorLike) -> Any:
-            return x if tf.is_symbolic_tensor(x) else ops.convert_to_numpy(x)
-
-    return Ops()
 
 
 @around
@@ -70,19 +64,16 @@ def with_sizes_of_weights(
 
 PATCHES = (
     *samples.PATCHES,
-    *unknown_sizes.PATCHES,
+    *precision.PATCHES,
+    *crops.PATCHES,
+    *geometry.PATCHES,
+    *mixing.PATCHES,
+    *pixel_values.PATCHES,
     Patch(
         ("keras.layers:GroupNormalization", "keras.layers:LayerNormalization"),
         "call",
         with_sizes_of_weights,
         reason="They reshape by the static number of channels, which may be unknown.",
-        while_tracing=True,
-    ),
-    Patch(
-        "keras.src.layers.preprocessing.image_preprocessing.mix_up",
-        "ops",
-        without_numpy_conversion,
-        reason="Given masks or boxes, `MixUp` asks a graph tensor for its value.",
         while_tracing=True,
     ),
     Patch(

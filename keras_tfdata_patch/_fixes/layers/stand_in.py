@@ -1,5 +1,7 @@
-"""Runs one of Keras's methods with some of the layer's other methods replaced."""
+"""Runs one of Keras's methods with some of the layer's attributes replaced."""
 
+import inspect
+import types
 from typing import Any
 
 from keras_tfdata_patch._core.aliases import Layer
@@ -12,8 +14,12 @@ class StandIn:
         vars(self).update(replacements, _layer=layer)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self)["_layer"], name)
+        layer = vars(self)["_layer"]
+        value = getattr(layer, name)
+        if inspect.ismethod(value) and value.__self__ is layer:
+            return types.MethodType(value.__func__, self)
+        return value
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(vars(self)["_layer"])  # Keras's errors name it.
+    def __class__(self) -> Any:
+        return vars(self)["_layer"].__class__  # For `super()`, and Keras's errors.

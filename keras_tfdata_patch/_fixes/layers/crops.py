@@ -1,0 +1,188 @@
+"""Layers that keep a window of the image: the two crops, and `Resizing`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
+from keras_tfdata_patch._fixes.common import as_tensor
+from keras_tfdata_patch._fixes.images import layout
+from keras_tfdata_patch._fixes.layers import boxes
+from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
+from keras_tfdata_patch._patching import Function
+
+#: A height and a width, each an `int` or, if unknown, a tensor.
+Size = Sequence[Any]
+
+
+class _Start(tuple[Any, ...]):
+    """The transformation of `RandomCrop`, which in Keras lacks what boxes need."""
+
+    input_size: Size
+
+
+def _pick(condition: Any, yes: Any, no: Any) -> Any:
+    """Keeps known sizes static."""
+    if tf.is_tensor(condition):
+        return tf.where(condition, yes, no)
+    return yes if condition else no
+
+
+def _other_sides(layer: Layer, size: Size) -> list[Any]:
+    """What each side would be if the other one set the layer's proportions."""
+    height, width = size
+    return [width * layer.height // layer.width, height * layer.width // layer.height]
+
+
+def _largest_window(layer: Layer, size: Size) -> list[Any]:
+    sides = zip(size, _other_sides(layer, size), strict=True)
+    return [_pick(side > own, own, _pick(side < 1, 1, side)) for own, side in sides]
+
+
+def _fits(layer: Layer, size: Size) -> Any:
+    return _pick(size[0] >= layer.height, size[1] >= layer.width, False)
+
+
+def _window(layer: Layer, size: Size) -> list[Any]:
+    """The size of what a crop keeps. Of a small image, that is then enlarged."""
+    fits = _fits(layer, size)
+    sides = zip((layer.height, layer.width), _largest_window(layer, size), strict=True)
+    return [_pick(fits, target, largest) for target, largest in sides]
+
+
+def _central(size: Size, window: Size) -> list[Any]:
+    return [(whole - part) // 2 for whole, part in zip(size, window, strict=True)]
+
+
+def _start_of(layer: Layer, size: Size, transformation: Any) -> Size:
+    if isinstance(layer, keras.layers.RandomCrop):
+        return tuple(transformation)
+    return _central(size, _window(layer, size))
+
+
+def draw_start(
+    original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
+) -> Any:
+    size = layout.size_of(as_tensor(images_of(data)), layer.data_format)
+    start, fits = _central(size, _window(layer, size)), _fits(layer, size)
+    room = size[0] - layer.height, size[1] - layer.width
+    if training and (tf.is_tensor(fits) or fits):
+        seed = layer.generator if seed is None else seed
+        if any(tf.is_tensor(limit) or limit for limit in room):
+            for axis, limit in enumerate(room):
+                places = tf.cast(limit + 1, tf.float32)
+                drawn = keras.random.uniform((), 0, places, "float32", seed)
+                start[axis] = _pick(fits, tf.cast(drawn, tf.int32), start[axis])
+    transformation = _Start(start)
+    transformation.input_size = size
+    return transformation
+
+
+def _crop(layer: Layer, x: Tensor, transformation: Any, interpolation: str) -> Tensor:
+    data_format, target = layer.data_format, (layer.height, layer.width)
+    size = layout.size_of(x, data_format)
+    start, window = _start_of(layer, size, transformation), _window(layer, size)
+    x = layout.window_of(x, data_format, start, window)
+    if not any(map(tf.is_tensor, window)) and tuple(window) == target:
+        return x
+    # At the same size, it copies.
+    resized = keras.ops.image.resize(x, target, interpolation, data_format=data_format)
+    return tf.cast(resized, x.dtype)
+
+
+def crop_images(
+    original: Function,
+    layer: Layer,
+    images: TensorLike,
+    transformation: Any = None,
+    training: Any = True,
+) -> Any:
+    images = tf.cast(as_tensor(images), layer.compute_dtype)
+    return _crop(layer, images, transformation, "bilinear")
+
+
+def crop_masks(
+    original: Function,
+    layer: Layer,
+    segmentation_masks: TensorLike,
+    transformation: Any = None,
+    training: Any = True,
+) -> Any:
+    return _crop(layer, as_tensor(segmentation_masks), transformation, "nearest")
+
+
+def crop_boxes(
+    original: Function,
+    layer: Layer,
+    bounding_boxes: Nest,
+    transformation: Any,
+    training: Any = True,
+) -> Any:
+    if isinstance(layer, keras.layers.RandomCrop):
+        size = transformation.input_size
+    else:
+        size = layout.size_in(transformation["input_shape"], layer.data_format)
+    start, target = _start_of(layer, size, transformation), (layer.height, layer.width)
+    transform = boxes.of_window(start, _window(layer, size), target)
+    return boxes.move(layer, bounding_boxes, transform, size, target)
+
+
+def resize_boxes(
+    original: Function,
+    layer: Layer,
+    bounding_boxes: Nest,
+    transformation: Any,
+    training: Any = True,
+) -> Any:
+    window = size = transformation
+    if layer.crop_to_aspect_ratio:
+        window = _largest_window(layer, size)
+    elif layer.pad_to_aspect_ratio:
+        # `resize` pads both ends alike, so it leaves an odd pixel out.
+        sides = zip(size, _other_sides(layer, size), strict=True)
+        window = [
+            _pick(side > own, side - (side - own) % 2, own) for own, side in sides
+        ]
+    target = layer.height, layer.width
+    transform = boxes.of_window(_central(size, window), window, target)
+    return boxes.move(layer, bounding_boxes, transform, size, target)
+
+
+PATCHES = (
+    method_patch(
+        "RandomCrop",
+        "get_random_transformation",
+        draw_start,
+        "It keeps one place unless both sides have room, cuts the wrong window from "
+        "a small image, and does not crop at inference.",
+    ),
+    method_patch(
+        "CenterCrop RandomCrop",
+        "transform_images",
+        crop_images,
+        "They test an unknown size with a Python `if`, or give too few pixels.",
+        like_eager=True,
+    ),
+    method_patch(
+        "CenterCrop RandomCrop",
+        "transform_segmentation_masks",
+        crop_masks,
+        "Masks need the window of their images.",
+        like_eager=True,
+    ),
+    method_patch(
+        "CenterCrop RandomCrop",
+        "transform_bounding_boxes",
+        crop_boxes,
+        "It moves padding, and `RandomCrop` misplaces relative boxes and those of a "
+        "small image, and keeps the labels of boxes that have gone.",
+    ),
+    method_patch(
+        "Resizing",
+        "transform_bounding_boxes",
+        resize_boxes,
+        "It zeroes padding, and rounds the margins of boxes unlike those of pixels.",
+    ),
+)

@@ -1,0 +1,300 @@
+"""Layers that flip or warp an image, and must do the same to its annotations."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import layer_internals
+from keras_tfdata_patch._compat.keras_internals import tensorflow_op
+from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
+from keras_tfdata_patch._fixes.common import as_tensor, int32_vector, shape_of
+from keras_tfdata_patch._fixes.images import layout
+from keras_tfdata_patch._fixes.layers import boxes
+from keras_tfdata_patch._fixes.layers.methods import images_of, is_one_of, method_patch
+from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._patching import Function
+
+_BOTH_AXES = "horizontal_and_vertical"
+
+
+def draw_each_axis(
+    original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
+) -> Any:
+    transformation = original(layer, data, training, seed)
+    if training and layer.mode == _BOTH_AXES:
+        transformation["vertical"] = original(layer, data, training, seed)["flips"]
+    return transformation
+
+
+def _flips(layer: Layer, transformation: Any) -> dict[str, TensorLike]:
+    """For each direction of the layer's mode, which images are flipped."""
+    return {
+        mode: transformation.get(mode, transformation["flips"])
+        for mode in ("horizontal", "vertical")
+        if layer.mode in (mode, _BOTH_AXES)
+    }
+
+
+def flip_each_axis(
+    original: Function, layer: Layer, inputs: TensorLike, transformation: Any
+) -> Any:
+    for mode, flips in _flips(layer, transformation).items():
+        inputs = original(StandIn(layer, mode=mode), inputs, {"flips": flips})
+    return inputs
+
+
+def _flip(layer: Layer, transformation: Any, size: list[Any]) -> Tensor:
+    flips = _flips(layer, transformation)
+    chosen = [as_tensor(flips.get(mode, False)) for mode in ("vertical", "horizontal")]
+    return boxes.along_axes(
+        [tf.where(flip, -1, 1) for flip in chosen],
+        [tf.where(flip, side, 0) for flip, side in zip(chosen, size, strict=True)],
+    )
+
+
+def _perspective(layer: Layer, transformation: Any, size: list[Any]) -> Tensor:
+    start, end = (
+        tf.cast(as_tensor(transformation[f"{name}_points"]), tf.float32)
+        for name in ("start", "end")
+    )
+    numbers = tensorflow_op("image", "compute_homography_matrix")(start, end)
+    applies = as_tensor(transformation["apply_perspective"])[:, None]
+    return boxes.of_warp(tf.where(applies, numbers, [1.0, 0, 0, 0, 1, 0, 0, 0]))
+
+
+def _zoom(layer: Layer, transformation: Any, size: list[Any]) -> Tensor:
+    zooms = [as_tensor(transformation[f"{x}_zoom"]) for x in ("width", "height")]
+    zooms = tf.cast(tf.concat(zooms, axis=1), tf.float32)
+    return boxes.of_warp(layer._get_zoom_matrix(zooms, *size))
+
+
+#: For each layer, the transform of its pixels, from its draws and the image's size.
+_TRANSFORMS: dict[str, Function] = {
+    "RandomFlip": _flip,
+    "RandomPerspective": _perspective,
+    "RandomRotation": lambda layer, drawn, size: boxes.of_warp(
+        drawn["rotation_matrix"]
+    ),
+    "RandomShear": lambda layer, drawn, size: boxes.of_warp(
+        layer._get_shear_matrix(drawn["shear_factor"])
+    ),
+    "RandomTranslation": lambda layer, drawn, size: boxes.of_warp(
+        layer._get_translation_matrix(drawn["translations"])
+    ),
+    "RandomZoom": _zoom,
+}
+_WARPS = " ".join(_TRANSFORMS)
+
+
+def warp_boxes(
+    original: Function,
+    layer: Layer,
+    bounding_boxes: Nest,
+    transformation: Any,
+    training: Any = True,
+) -> Any:
+    if not training:
+        return bounding_boxes
+    if "input_shape" in transformation:
+        size = layout.size_in(transformation["input_shape"], layer.data_format)
+    else:
+        size = [transformation["image_height"], transformation["image_width"]]
+    make = next(make for name, make in _TRANSFORMS.items() if is_one_of(layer, name))
+    return boxes.move(layer, bounding_boxes, make(layer, transformation, size), size)
+
+
+def warp_masks(
+    original: Function,
+    layer: Layer,
+    segmentation_masks: TensorLike,
+    transformation: Any = None,
+    training: Any = True,
+) -> Any:
+    masks = as_tensor(segmentation_masks)
+    nearest = StandIn(layer, interpolation="nearest", compute_dtype=masks.dtype.name)
+    return nearest.transform_images(masks, transformation, training)
+
+
+def perspective_corners(
+    original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
+) -> Any:
+    images = images_of(data)
+    if not training or not layout.has_unknown_size(images, layer.data_format):
+        return original(layer, data, training, seed)
+    # An image of 2 by 2 pixels has the corners of the unit square.
+    shape = shape_of(images)
+    transformation = original(layer, tf.zeros([*shape[:-3], 2, 2, 2]), training, seed)
+    last_pixel = int32_vector(layout.size_of(images, layer.data_format))[::-1] - 1
+    for name in ("start_points", "end_points"):
+        corners = as_tensor(transformation[name])
+        transformation[name] = corners * tf.cast(last_pixel, corners.dtype)
+    return transformation | {"input_shape": shape}
+
+
+def draw_one_field(
+    original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
+) -> Any:
+    transformation = original(layer, data, training, seed)
+    if transformation and isinstance(
+        transformation["seed"], keras.random.SeedGenerator
+    ):
+        transformation["seed"] = transformation["seed"].next()
+    return transformation
+
+
+def _distort(layer: Layer, x: Tensor, transformation: Any, interpolation: str) -> Any:
+    # The strength grows with the longer side, and the blur with the shorter.
+    factor = tf.cast(as_tensor(transformation["distortion_factor"]), tf.float32)
+    alpha, sigma = layer.get_elastic_transform_params(1, 1, factor)
+    size = tf.cast(int32_vector(layout.size_of(x, layer.data_format)), tf.float32)
+    distorted = keras.ops.image.elastic_transform(
+        x,
+        alpha * tf.reduce_max(size),
+        sigma * tf.reduce_min(size),
+        interpolation,
+        layer.fill_mode,
+        layer.fill_value,
+        transformation["seed"],
+        layer.data_format,
+    )
+    applies = as_tensor(transformation["apply_transform"])
+    return tf.where(applies[(..., *[None] * (x.shape.rank - 1))], distorted, x)
+
+
+def distort_images(
+    original: Function,
+    layer: Layer,
+    images: TensorLike,
+    transformation: Any,
+    training: Any = True,
+) -> Any:
+    images = tf.cast(as_tensor(images), layer.compute_dtype)
+    if not training or transformation is None:
+        return images
+    distorted = _distort(layer, images, transformation, layer.interpolation)
+    return tf.clip_by_value(distorted, *layer.value_range)
+
+
+def distort_masks(
+    original: Function,
+    layer: Layer,
+    segmentation_masks: TensorLike,
+    transformation: Any,
+    training: Any = True,
+) -> Any:
+    if not training or transformation is None:
+        return segmentation_masks
+    return _distort(layer, as_tensor(segmentation_masks), transformation, "nearest")
+
+
+def _operations(layer: Layer, transformation: Any) -> list[tuple[Any, Layer, Any]]:
+    """Each step that `RandAugment` may take: whether it does, the layer, its draws."""
+    if "layer_idxes" not in transformation:  # Older releases choose in Python.
+        return [(True, getattr(layer, x), drawn) for x, drawn in transformation.items()]
+    return [
+        (chosen == index, getattr(layer, name), drawn)
+        for chosen in tf.unstack(as_tensor(transformation["layer_idxes"]))
+        for index, (name, drawn) in enumerate(transformation["transforms"].items())
+    ]
+
+
+def _in_order(method: str) -> Function:
+    """Takes an annotation through the warps that `RandAugment` chose."""
+
+    def transform(
+        original: Function,
+        layer: Layer,
+        annotation: Nest,
+        /,
+        transformation: Any,
+        training: Any = True,
+    ) -> Any:
+        for taken, part, drawn in (
+            _operations(layer, transformation) if training else ()
+        ):
+            if is_one_of(part, _WARPS):
+                moved = getattr(part, method)(annotation, drawn)
+                annotation = _either(taken, moved, annotation)
+        return annotation
+
+    return transform
+
+
+def _either(condition: Any, yes: Nest, no: Nest) -> Nest:
+    return tf.nest.map_structure(
+        lambda a, b: a if a is b else tf.where(condition, a, tf.cast(b, a.dtype)),
+        yes,
+        no,
+    )
+
+
+PATCHES = (
+    method_patch(
+        "RandomFlip",
+        "get_random_transformation",
+        draw_each_axis,
+        "It takes one draw for both axes, and so has two of the four outcomes.",
+    ),
+    method_patch(
+        "RandomFlip",
+        "_flip_inputs",
+        flip_each_axis,
+        "It flips both axes by one draw.",
+        like_eager=True,
+    ),
+    method_patch(
+        _WARPS,
+        "transform_bounding_boxes",
+        warp_boxes,
+        "It moves boxes by other sums than pixels, which miss for some formats, sizes "
+        "and slanted edges, and it moves padding.",
+    ),
+    method_patch(
+        f"{_WARPS} Resizing",
+        "transform_segmentation_masks",
+        warp_masks,
+        "It casts masks to floats and blends them, which makes up class ids.",
+        needed=layer_internals.BLENDS_MASKS,
+    ),
+    method_patch(
+        "RandomPerspective",
+        "get_random_transformation",
+        perspective_corners,
+        "It takes the corners from the static shape.",
+        like_eager=True,
+    ),
+    method_patch(
+        "RandomElasticTransform",
+        "get_random_transformation",
+        draw_one_field,
+        "It hands on its generator, from which masks would get another distortion.",
+        like_eager=True,
+    ),
+    method_patch(
+        "RandomElasticTransform",
+        "transform_images",
+        distort_images,
+        "It takes its strength from the static shape.",
+        like_eager=True,
+    ),
+    method_patch(
+        "RandomElasticTransform",
+        "transform_segmentation_masks",
+        distort_masks,
+        "It distorts masks unlike their images, and clips them to `value_range`.",
+    ),
+    method_patch(
+        "RandAugment",
+        "transform_bounding_boxes",
+        _in_order("transform_bounding_boxes"),
+        "It moves boxes in another order than pixels, and once for a repeated step.",
+    ),
+    method_patch(
+        "RandAugment",
+        "transform_segmentation_masks",
+        _in_order("transform_segmentation_masks"),
+        "It changes the colours of masks.",
+        needed=layer_internals.BLENDS_MASKS,
+    ),
+)

@@ -1,0 +1,50 @@
+"""Makes the rows that replace a method of Keras's image layers in a graph."""
+
+import functools
+from typing import Any
+
+import keras
+
+from keras_tfdata_patch._core import context, eager_faults
+from keras_tfdata_patch._core.aliases import Layer, Nest, TensorLike
+from keras_tfdata_patch._patching import Function, Patch, around
+
+
+def images_of(data: Nest) -> TensorLike:
+    return data["images"] if isinstance(data, dict) else data
+
+
+def is_one_of(layer: Layer, names: str) -> bool:
+    return isinstance(layer, tuple(getattr(keras.layers, x, ()) for x in names.split()))
+
+
+def method_patch(
+    layers: str,
+    method: str | tuple[str, ...],
+    fix: Function,
+    reason: str,
+    like_eager: bool = False,
+    needed: bool = True,
+) -> Patch:
+    """A row that calls `fix(original, layer, ...)` in place of the method.
+
+    Args:
+        layers: Names in `keras.layers`, separated by spaces.
+        method: The name of the method, or of several.
+        fix: What runs in a graph. Elsewhere the method stays Keras's own.
+        reason: Keras's fault. `assert_matches_eager` quotes it.
+        like_eager: The fix changes no result of the eager call.
+        needed: False if this release of Keras can do without it.
+    """
+
+    @functools.wraps(fix)
+    def in_graph(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
+        if not context.in_non_native_graph():
+            return original(layer, *args, **kwargs)
+        if not like_eager:
+            eager_faults.note(layer.__class__.__name__, reason)
+        return fix(original, layer, *args, **kwargs)
+
+    owners = tuple(f"keras.layers:{name}" for name in layers.split())
+    replace = around(in_graph)
+    return Patch(owners, method, replace, reason, while_tracing=True, needed=needed)

@@ -1,0 +1,172 @@
+"""Layers that change the values of pixels, and leave them in their places."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
+from keras_tfdata_patch._fixes.common import as_tensor, shape_of
+from keras_tfdata_patch._fixes.images import layout
+from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
+from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._patching import Function
+
+_CLAHE = "ContrastLimitedAdaptiveHistogramEqualization"
+
+
+def _rescale(x: Tensor, source: Any, target: Any) -> Tensor:
+    if tuple(source) == tuple(target):
+        return x
+    scale = (target[1] - target[0]) / (source[1] - source[0])
+    return x * scale + (target[0] - source[0] * scale)
+
+
+def _lookup_tables(counts: Tensor) -> Tensor:
+    """For each histogram, the level from 0 to 255 that each of its bins gets."""
+    below = tf.cumsum(counts, axis=-1)
+    total = below[..., -1:]
+    first = tf.reduce_min(tf.where(below > 0, below, total), axis=-1, keepdims=True)
+    shares = (tf.cast(x, tf.float64) for x in (below - first, total - first))
+    levels = tf.math.divide_no_nan(next(shares) * 255, next(shares))
+    return tf.cast(tf.round(levels), tf.float32)
+
+
+def equalize(
+    original: Function,
+    layer: Layer,
+    images: TensorLike,
+    transformation: Any = None,
+    training: Any = True,
+) -> Any:
+    batch, restore = layout.as_batch(as_tensor(images), layer.data_format)
+    batch = _rescale(tf.cast(batch, tf.float32), layer.value_range, (0, 255))
+    count, _, _, channels = shape_of(batch)
+    bins, shape = layer.bins, (count, 1, 1, channels)
+    # Each channel of each image has its own stretch of one long histogram.
+    places = tf.clip_by_value(tf.cast(batch * (bins - 1) / 255, tf.int32), 0, bins - 1)
+    places += tf.reshape(tf.range(count * channels) * bins, shape)
+    counts = tf.raw_ops.DenseBincount(
+        input=tf.reshape(places, [-1]),
+        size=count * channels * bins,
+        weights=tf.zeros([0], tf.int32),
+    )
+    tables = _lookup_tables(tf.reshape(counts, [*shape, bins]))
+    equalized = tf.gather(tf.reshape(tables, [-1]), places)
+    # A channel that fills one bin has nothing to spread.
+    equalized = tf.where(tables[..., -1] > 0, equalized, batch)
+    equalized = _rescale(equalized, (0, 255), layer.value_range)
+    return restore(tf.cast(equalized, layer.compute_dtype))
+
+
+def with_channels_last(
+    original: Function, layer: Layer, images: TensorLike, *args: Any, **kwargs: Any
+) -> Any:
+    batch, restore = layout.as_batch(as_tensor(images), layer.data_format)
+    return restore(original(layer, batch, *args, **kwargs))
+
+
+def with_own_data_format(
+    original: Function, layer: Layer, *args: Any, **kwargs: Any
+) -> Any:
+    parts = {
+        name: StandIn(getattr(layer, name), data_format=layer.data_format)
+        for name in ("random_contrast", "random_saturation", "random_hue")
+    }
+    return original(StandIn(layer, **parts), *args, **kwargs)
+
+
+def saturate(
+    original: Function, layer: Layer, images: TensorLike, *args: Any, **kwargs: Any
+) -> Any:
+    black, fractions = layer.value_range[0], StandIn(layer, value_range=(0, 1))
+    if not black:
+        return original(fractions, images, *args, **kwargs)
+    return original(fractions, images - black, *args, **kwargs) + black
+
+
+def invert(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
+    from_zero = StandIn(layer, value_range=(0, sum(layer.value_range)))
+    return original(from_zero, *args, **kwargs)
+
+
+def draw_levels(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
+    if not (layer.addition_factor[0] or layer.threshold_factor[0]):
+        return original(layer, *args, **kwargs)
+    whole = StandIn(layer, addition_factor=(0, 1), threshold_factor=(0, 1))
+    drawn = original(whole, *args, **kwargs)
+    for name in ("addition", "threshold") if drawn else ():
+        low, high = getattr(layer, f"{name}_factor")
+        drawn[f"{name}s"] = low * 255 + drawn[f"{name}s"] * (high - low)
+    return drawn
+
+
+def draw_for_images(
+    original: Function, layer: Layer, data: Nest, /, *args: Any, **kwargs: Any
+) -> Any:
+    return original(layer, images_of(data), *args, **kwargs)
+
+
+def keep(
+    original: Function, layer: Layer, annotation: Nest, /, *args: Any, **kwargs: Any
+) -> Any:
+    return annotation
+
+
+PATCHES = (
+    method_patch(
+        "Equalization",
+        "transform_images",
+        equalize,
+        "It takes one histogram for a whole batch, and does nothing at inference.",
+    ),
+    method_patch(
+        "AutoContrast",
+        "transform_images",
+        with_channels_last,
+        "With channels first, it stretches each column and not each channel.",
+    ),
+    method_patch(
+        "RandomColorJitter",
+        "transform_images",
+        with_own_data_format,
+        "Its parts ignore its `data_format`.",
+    ),
+    method_patch(
+        "RandomSaturation",
+        "transform_images",
+        saturate,
+        "It lets the saturation pass 1, so that pixels leave `value_range`.",
+    ),
+    method_patch(
+        "RandomInvert",
+        "transform_images",
+        invert,
+        "Pixels leave a `value_range` that does not start at 0.",
+    ),
+    method_patch(
+        "Solarization",
+        "get_random_transformation",
+        draw_levels,
+        "It scales the upper ends of its factors to 255, but not the lower ones.",
+    ),
+    method_patch(
+        "RandomGrayscale",
+        "get_random_transformation",
+        draw_for_images,
+        "It refuses a sample.",
+        like_eager=True,
+    ),
+    method_patch(
+        _CLAHE,
+        (
+            "transform_labels",
+            "transform_bounding_boxes",
+            "transform_segmentation_masks",
+        ),
+        keep,
+        "It refuses annotations, though it moves no pixel.",
+        like_eager=True,
+        needed=hasattr(keras.layers, _CLAHE),
+    ),
+)

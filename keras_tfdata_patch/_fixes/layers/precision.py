@@ -1,0 +1,86 @@
+"""Keeps a mixed policy to the images: float16 cannot hold the number 2501.
+
+A sample is a dictionary with `"images"`. Its other entries are its annotations.
+"""
+
+import contextlib
+import contextvars
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from keras_tfdata_patch._core import eager_faults, tensors
+from keras_tfdata_patch._core.aliases import Layer, Nest, TensorLike
+from keras_tfdata_patch._fixes.layers.methods import is_one_of
+from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._patching import Function, Patch, around
+
+_HALVES = ("float16", "bfloat16")
+_BOXES = {"bounding_boxes", "boxes"}
+#: They draw positions in the compute dtype, and move boxes or weigh labels by them.
+_DRAW_POSITIONS = "CutMix RandomErasing RandomPerspective RandomShear"
+
+_spared: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar(
+    "spared", default=frozenset()
+)
+
+
+def _annotations(value: Nest) -> Iterator[TensorLike]:
+    """Finds the annotations of samples, and boxes that go by that name elsewhere."""
+    if isinstance(value, Mapping):
+        named = {*_BOXES, "labels"} if _BOXES & value.keys() else set()
+        for key, entry in value.items():
+            is_annotation = key != "images" if "images" in value else key in named
+            yield from tensors.leaves(entry) if is_annotation else _annotations(entry)
+    elif isinstance(value, list | tuple):
+        for entry in value:
+            yield from _annotations(entry)
+
+
+@contextlib.contextmanager
+def sparing_annotations(
+    layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[None]:
+    """Keeps this one call from casting annotations to its compute dtype."""
+    names = inspect.signature(layer.call).parameters
+    arguments = dict(zip(names, args, strict=False)) | kwargs
+    # A parameter named `images` does not make a sample of the other arguments.
+    arguments[""] = arguments.pop("images", None), args
+    token = _spared.set(frozenset(map(id, _annotations(arguments))))
+    try:
+        yield
+    finally:
+        _spared.reset(token)
+
+
+@around
+def convert_input(
+    original: Function, policy: Any, x: TensorLike, autocast: bool, dtype: Any
+) -> Any:
+    if autocast and id(x) in _spared.get():
+        autocast = False
+        if dtype in _HALVES:
+            eager_faults.note(policy.name, "It rounds float boxes and labels.")
+    return original(policy, x, autocast, dtype)
+
+
+def with_exact_annotations(layer: Layer) -> Any:
+    """An image layer that computes only its pixels in half precision."""
+    if layer.compute_dtype not in _HALVES:
+        return layer
+    names = ["transform_bounding_boxes", "transform_labels"]
+    if is_one_of(layer, _DRAW_POSITIONS):
+        names.append("get_random_transformation")
+    exact = StandIn(layer, compute_dtype="float32")
+    return StandIn(layer, **{name: getattr(exact, name) for name in names})
+
+
+PATCHES = (
+    Patch(
+        "keras:DTypePolicy",
+        "convert_input",
+        convert_input,
+        reason="A mixed policy would cast a sample's boxes and labels with its images.",
+        while_tracing=True,
+    ),
+)
