@@ -38,6 +38,8 @@ class Adapter:
     uint8_accumulator = "uint32"
     #: How many fields of noise `elastic_transform` draws for its two axes.
     elastic_fields = 1
+    #: `map_coordinates` takes the pixel farther from 0 at a tie, not the even one.
+    rounds_ties_away = False
 
     # Tensors.
 

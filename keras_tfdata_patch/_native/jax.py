@@ -28,6 +28,7 @@ def _is_typed_key(value: object) -> bool:
 class _Jax(Adapter):
     indexed_classes = ("jax._src.array:ArrayImpl",)
     truncates_64_bits = True
+    rounds_ties_away = True
     indexes_like_numpy = True
     empties_variables = True
 

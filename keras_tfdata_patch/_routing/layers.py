@@ -10,7 +10,7 @@ from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._core import context, errors, scopes, tensors
 from keras_tfdata_patch._core.aliases import Layer
 from keras_tfdata_patch._core.context import LayerKind, Mode, NativeCall
-from keras_tfdata_patch._fixes.layers import samples
+from keras_tfdata_patch._fixes.layers import precision
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import seeds
@@ -98,7 +98,7 @@ def _call_as_tensorflow(
         with (
             context.changed(layer=kind),
             scopes.pipeline_device(),
-            samples.sparing_annotations(layer, args, kwargs),
+            precision.sparing_annotations(layer, args, kwargs),
         ):
             outputs = original(layer, *args, **kwargs)
             if kind is LayerKind.ORDINARY and _converts_inputs(layer):
