@@ -5,23 +5,17 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
-from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.core.protobuf.device_properties_pb2 import NamedDevice
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.python.autograph.core import ag_ctx
 from tensorflow.python.autograph.impl.api import autograph_artifact, tf_convert
 from tensorflow.python.data.ops import debug_mode
 from tensorflow.python.eager.context import context as eager_context
 from tensorflow.python.framework.tensor_util import try_evaluate_constant
-from tensorflow.python.grappler.cluster import Cluster
-from tensorflow.python.grappler.tf_optimizer import OptimizeGraph
 from tensorflow.python.ops.cond_v2 import get_func_graphs as branch_graphs
 
 from keras_tfdata_patch._compat.attributes import require_attributes
 
 __all__ = [
     "AttrValue",
-    "GraphDef",
     "ag_ctx",
     "autograph_artifact",
     "branch_graphs",
@@ -36,7 +30,7 @@ require_attributes(
         "tensorflow:Operation": "_is_stateful _update_input",
         "tensorflow.python.data.ops.batch_op:_BatchDataset": "_batch_size _inputs",
         "tensorflow.python.eager.context:Context": (
-            "config ensure_initialized get_compiler_ir"
+            "ensure_initialized get_compiler_ir"
         ),
         "tensorflow.python.eager.polymorphic_function.atomic_function:"
         "AtomicFunction": "cached_definition graph",
@@ -117,20 +111,3 @@ def lower_to_hlo(function: Any, specs: Sequence[tf.TensorSpec]) -> None:
         captured_inputs=[],
         stage="hlo_serialized",
     )
-
-
-def run_grappler(graph: GraphDef, fetches: Sequence[str]) -> GraphDef:
-    """Rewrites the arithmetic of `graph` as `tf.data` does that of a function."""
-    config = eager_context().config
-    options = config.graph_options.rewrite_options
-    # `tf.data` turns off the first two. The others choose kernels, not arithmetic.
-    options.constant_folding = options.layout_optimizer = options.OFF
-    options.remapping = options.implementation_selector = options.OFF
-    options.use_plugin_optimizers = options.auto_mixed_precision = options.OFF
-    options.memory_optimization = options.NO_MEM_OPT
-    item = MetaGraphDef(graph_def=graph)
-    item.graph_def.versions.producer = tf.version.GRAPH_DEF_VERSION
-    item.collection_def["train_op"].node_list.value.extend(fetches)
-    # A cluster of the real devices would start the GPUs.
-    cluster = Cluster(devices=[NamedDevice(name=CPU, properties={"type": "CPU"})])
-    return OptimizeGraph(config, item, verbose=False, cluster=cluster)

@@ -1,8 +1,9 @@
-"""Makes the graphs of pipeline functions faster.
+"""Makes the graphs of pipeline functions faster, and changes nothing but rounding.
 
 `driver.py` holds the order of the work. The ops that a function has traced are
-read into nodes, rewritten by `passes/` and, under `jit_compile`, by `lowerings/`,
-fused into XLA kernels, and written back. All of the result is TensorFlow ops.
+read into nodes, rewritten by `rules/` (one op at a time) and `passes/` (whole
+blocks), fused into XLA kernels, and written back. All of the result is TensorFlow
+ops.
 """
 
 from keras_tfdata_patch._optimizer import equalization, jit

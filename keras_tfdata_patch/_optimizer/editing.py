@@ -1,7 +1,7 @@
-"""What passes share: a walk that replaces nodes, and ways to make new ones."""
+"""What a rule is, the walk that applies rules, and ways to make new nodes."""
 
-import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -9,8 +9,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.aliases import DType, Graph
-from keras_tfdata_patch._optimizer import reading
-from keras_tfdata_patch._optimizer.inference import Inference, kind
+from keras_tfdata_patch._optimizer import reading, xla_ops
 from keras_tfdata_patch._optimizer.ir import (
     Array,
     Attributes,
@@ -19,22 +18,52 @@ from keras_tfdata_patch._optimizer.ir import (
     Value,
     dtype_attr,
 )
+from keras_tfdata_patch._optimizer.shape_inference import Inference, kind
+from keras_tfdata_patch._optimizer.summary import Summary
 
-#: Gives the values that replace the outputs of a node, or `None` to keep it.
-Rule = Callable[[Node, "Editor"], Sequence[Value] | None]
+
+@dataclasses.dataclass(frozen=True)
+class Declined:
+    """Why a rule leaves a node as it is."""
+
+    reason: str
+
+
+#: The values that take the place of a node's outputs, or why none do.
+Outcome = Sequence[Value] | Declined
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    op_types: tuple[str, ...]
+    apply: Callable[[Node, "Editor"], Outcome]
+
+
+def rule(*op_types: str) -> Callable[[Callable[[Node, "Editor"], Outcome]], Rule]:
+    """Makes a function the rule for ops of these types, or for all if none is given."""
+    return functools.partial(Rule, op_types)
 
 
 class Editor:
     """Holds the state of one optimisation."""
 
-    def __init__(self, exact: bool) -> None:
-        #: No bit may change. False under `jit_compile`.
-        self.exact = exact
+    def __init__(self, summary: Summary) -> None:
+        self.summary = summary
         self.inference = Inference()
-        #: How often each rewrite that saves time was made.
-        self.rewrites = collections.Counter[str]()
+        #: How many changes so far save time.
+        self.gains = 0
+        #: The names of the kernels so far.
+        self.kernels: set[str] = set()
         self._nodes: list[Node] = []
         self._traces: dict[Hashable, Graph] = {}
+
+    def fire(self, name: str) -> None:
+        self.summary.fired.append(name)
+        self.gains += 1
+
+    def decline(self, name: str, reason: str, node: Node | None = None) -> None:
+        if node is None or _takes_time(node):
+            self.summary.declined.append((name, reason))
 
     def rewrite(self, block: Block, *rules: Rule) -> None:
         """Tries `rules` on each node, after the nodes that it reads."""
@@ -48,15 +77,28 @@ class Editor:
         for node in block.nodes:
             node.inputs = [new.get(value, value) for value in node.inputs]
             for branch in node.branches:
-                self._rewrite(branch, rules, new)
-            for rule in () if node.pinned else rules:
-                if (outputs := rule(node, self)) is not None:
-                    new.update(zip(node.outputs, outputs, strict=True))
-                    break
-            else:
-                self._nodes.append(node)
+                self._rewrite(branch, () if branch.is_rare else rules, new)
+            outputs = self._apply(node, rules)
+            for old, value in zip(node.outputs, outputs, strict=True):
+                if old is not value:
+                    value.shape = value.shape.merge_with(old.shape)
+                    new[old] = value
         block.outputs = [new.get(value, value) for value in block.outputs]
         block.nodes, self._nodes = self._nodes, outer
+
+    def _apply(self, node: Node, rules: Sequence[Rule]) -> Sequence[Value]:
+        for each in rules:
+            if each.op_types and node.type not in each.op_types:
+                continue
+            outcome = each.apply(node, self)
+            if not isinstance(outcome, Declined):
+                if _takes_time(node):
+                    self.fire(each.apply.__name__)
+                return outcome
+            if each.op_types:
+                self.decline(each.apply.__name__, outcome.reason, node)
+        self.append(node)
+        return node.outputs
 
     def append(self, *nodes: Node) -> None:
         self._nodes += nodes
@@ -96,7 +138,7 @@ class Editor:
                     tf.raw_ops.Placeholder(dtype=x.dtype, shape=x.shape) for x in inputs
                 ]
                 graph.outputs = tf.nest.flatten(function(*graph.inputs, **settings))
-        block = reading.read_function(self._traces[key], inputs, exact=False)
+        block = reading.read_function(self._traces[key], inputs)
         assert block is not None, f"`{function.__name__}` has side effects"
         for node in block.walk():
             node.trusted = True
@@ -104,15 +146,18 @@ class Editor:
         return block
 
     def copy(self, block: Block, new: dict[Value, Value]) -> Block:
-        """A copy that reads `new` values, with all that follows from their shapes."""
-        nodes = []
-        for old in block.nodes:
-            node = dataclasses.replace(
-                old,
-                inputs=[new.get(value, value) for value in old.inputs],
-                branches=[self.copy(branch, new) for branch in old.branches],
-            ).returning(old.outputs)
+        """A copy that reads `new` values, and whose shapes follow from theirs alone."""
+        block = block.copy(new)
+        for node in block.walk():
+            for value in node.outputs:
+                value.shape = tf.TensorShape(None)
             self.inference.refine(node)
-            new.update(zip(old.outputs, node.outputs, strict=True))
-            nodes.append(node)
-        return Block(nodes, [new.get(value, value) for value in block.outputs])
+        return block
+
+
+def _takes_time(node: Node) -> bool:
+    if node.type in ("Shape", *xla_ops.VIEWS):
+        return False
+    if node.type == "Cast" and node.inputs[0].dtype == node.outputs[0].dtype:
+        return False
+    return any(value.may_be_large for value in (*node.inputs, *node.outputs))

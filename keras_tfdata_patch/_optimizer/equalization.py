@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Layer, Tensor, TensorLike
 from keras_tfdata_patch._optimizer import jit
-from keras_tfdata_patch._optimizer.passes import counting
+from keras_tfdata_patch._optimizer.rules import counting
 from keras_tfdata_patch._patching import Function, around
 
 

@@ -5,6 +5,7 @@ TensorFlow's own graphs cannot lose an op, and take 100 times longer to gain one
 
 import collections
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -20,6 +21,11 @@ Array = np.ndarray[Any, Any]
 
 #: A tensor with fewer elements costs less than the executor's work on its op.
 LARGE = 2**13
+_LIKELY_SIZE = 16
+#: The elements that the widest instructions work on at once.
+VECTOR = 16
+#: A last axis this short holds a pixel, and fills no vector.
+FEW_CHANNELS = 4
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -30,10 +36,12 @@ class Value:
     shape: tf.TensorShape
     #: `None` for an input of the function.
     node: "Node | None" = None
-    #: The tensor that is in the graph already: an input, or a pinned op's output.
+    #: The tensor that is in the graph already: an input, or a kept op's output.
     tensor: Tensor | None = None
     #: Its value, if that is small and does not depend on the element.
     constant: Array | None = None
+    #: For sizes of which only some are known: a tensor that says which.
+    stand_in: Tensor | None = None
 
     @property
     def size(self) -> int | None:
@@ -46,36 +54,35 @@ class Value:
 
     @property
     def may_be_large(self) -> bool:
-        """The same, or it looks like a batch of images of unknown size."""
+        """The same, or it looks like images, or a clip, of unknown size."""
         if self.shape.rank is None:
             return False
         known = [size for size in self.shape if size is not None]
-        return self.shape.rank - len(known) > 1 or bool(np.prod(known) >= LARGE)
+        unknown = self.shape.rank - len(known)
+        if unknown == 1 and self.shape.rank > 2:
+            known.append(_LIKELY_SIZE)
+        return unknown > 1 or math.prod(known) >= LARGE
 
     def made_by(self, *types: str) -> "Node | None":
         node = self.node
-        return node if node and node.type in types and not node.pinned else None
+        return node if node and node.type in types and not node.kept else None
 
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Node:
-    """An op. Unless it is pinned, it may be moved, copied or dropped."""
+    """An op. Unless it is kept, it may be moved, copied or dropped."""
 
     type: str
     inputs: list[Value]
     attrs: Attributes = dataclasses.field(default_factory=dict)
     outputs: list[Value] = dataclasses.field(default_factory=list)
-    #: That of the op that it was read from.
-    name: str = ""
-    #: The op that must stay where it is. Only its inputs may be replaced.
-    pinned: Op | None = None
+    #: The op, if it must be kept where it is. Only its inputs may be replaced.
+    kept: Op | None = None
     #: Of an `If` or a `Case`, whose one input picks. They read outer values directly.
     branches: list["Block"] = dataclasses.field(default_factory=list)
-    #: A lowering made it, and vouches that its indices and casts are in range.
+    #: A rule made it, and vouches that its indices and casts are in range.
     trusted: bool = False
-    #: It is the `Identity` through which TensorFlow passes an inlined call's argument.
-    is_argument: bool = False
-    #: What a `Kernel` calls.
+    #: What writes it, if it is not one op.
     function: Callable[..., list[Tensor]] | None = None
 
     def returning(self, like: Iterable[Value]) -> "Node":
@@ -99,7 +106,7 @@ class Block:
 
     nodes: list[Node]
     outputs: list[Value]
-    #: It is the branch for short batches, for which nothing is compiled.
+    #: It is a branch that is seldom taken, for which nothing is compiled.
     is_rare: bool = False
 
     def free_values(self) -> list[Value]:
@@ -116,10 +123,10 @@ class Block:
             yield node
 
     def prune(self) -> None:
-        """Drops the nodes that no output and no pinned op depends on."""
+        """Drops the nodes that no output and no kept op depends on."""
         wanted, kept = {value.node for value in self.outputs}, []
         for node in reversed(self.nodes):
-            if node.pinned or node in wanted:
+            if node.kept or node in wanted:
                 for branch in node.branches:
                     branch.prune()
                 wanted.update(value.node for value in node.reads())
@@ -132,6 +139,19 @@ class Block:
             for branch in node.branches:
                 branch.replace(new)
         self.outputs = [new.get(value, value) for value in self.outputs]
+
+    def copy(self, new: dict[Value, Value]) -> "Block":
+        """A copy that reads `new` values. Its own are added to them."""
+        nodes = []
+        for old in self.nodes:
+            node = dataclasses.replace(
+                old,
+                inputs=[new.get(value, value) for value in old.inputs],
+                branches=[branch.copy(new) for branch in old.branches],
+            ).returning(old.outputs)
+            new.update(zip(old.outputs, node.outputs, strict=True))
+            nodes.append(node)
+        return Block(nodes, [new.get(value, value) for value in self.outputs])
 
     def readers(self) -> dict[Value, list[Node | None]]:
         """The nodes that read each value. `None` stands for the block's outputs."""
@@ -152,6 +172,14 @@ def conditional(predicate: Value, yes: Block, no: Block, like: Sequence[Value]) 
     return Node("If", [predicate], branches=[yes, no]).returning(like)
 
 
+def fast_or_plain(check: Node, fast: Block, plain: Block) -> Block:
+    """What gives the outputs of `fast` if `check` holds, and else those of `plain`."""
+    like, plain = plain.outputs, plain.copy({})
+    plain.is_rare = True
+    choice = conditional(check.outputs[0], fast, plain, like)
+    return Block([check, choice], choice.outputs)
+
+
 def group(
     block: Block,
     is_member: Callable[[Node], bool],
@@ -165,10 +193,10 @@ def group(
     """
     members = {node for node in block.nodes if is_member(node)}
     depth = dict.fromkeys(block.nodes, 0)
-    last_pinned = 0
+    last_kept = 0
     for node in reversed(block.nodes):
-        if node.pinned:  # TensorFlow runs these in order, so each is on a path.
-            depth[node] = last_pinned = max(depth[node], last_pinned)
+        if node.kept:  # TensorFlow runs these in order, so each is on a path.
+            depth[node] = last_kept = max(depth[node], last_kept)
         for value in node.reads():
             if (source := value.node) is not None and source in depth:
                 crosses = source in members and node not in members

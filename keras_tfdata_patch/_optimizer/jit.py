@@ -1,4 +1,4 @@
-"""`jit_compile`, and the default passes, which both wrap a pipeline function."""
+"""`jit_compile`, and the patch, which both wrap a pipeline function."""
 
 import functools
 import os
@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core import context
 from keras_tfdata_patch._optimizer import driver
-from keras_tfdata_patch._optimizer.report import Report
+from keras_tfdata_patch._optimizer.summary import Summary
 from keras_tfdata_patch._patching import Function, around
 
 P = ParamSpec("P")
@@ -38,30 +38,26 @@ def _default_is_on() -> bool:
     setting = os.environ.get(_SWITCH) or "1"
     if setting not in ("0", "1"):
         raise ValueError(
-            f"`{_SWITCH}` must be 0, to turn the default passes off, or 1. "
+            f"`{_SWITCH}` must be 0, to turn the optimiser off, or 1. "
             f"Received: {setting!r}"
         )
     return setting == "1"
 
 
 def jit_compile(fn: Callable[P, T]) -> Callable[P, T]:
-    """Lets a `tf.data` function change its rounding for the sake of speed.
+    """Optimises a `tf.data` function even if it calls no Keras.
 
-    Only parts with static shapes are compiled, so resize and batch first. After
-    `batch(n)`, full batches are compiled and a shorter last one is not.
-
-    The import alone fuses what XLA can compute exactly. This adds warps, colour
-    conversions, blurs, sums, transcendental functions and cropped JPEG decoding.
-    `+`, `-`, `*`, `/` and `//` stay exact, and draws stay the same to within
-    rounding. The `keras_tfdata_patch` logger tells, at level `INFO`, what was
-    compiled and why the rest was not. Outside `tf.data`, the result just calls `fn`.
+    The import alone optimises those that do, unless `KERAS_TFDATA_PATCH_OPTIMIZE`
+    is 0, which `jit_compile` overrides. Results may differ in their last bits, but
+    `+`, `-`, `*`, `/` and `//` stay exact. Outside `tf.data`, the result just calls
+    `fn`.
 
     Args:
         fn: A function, a layer or a model.
 
     Example:
 
-    >>> halve = jit_compile(lambda x: keras.ops.cast(x, "float32") / 2)
+    >>> halve = jit_compile(lambda x: tf.cast(x, "float32") / 2)
     >>> dataset = tf.data.Dataset.range(4).batch(4).map(halve)
     >>> next(dataset.as_numpy_iterator()).tolist()
     [0.0, 0.5, 1.0, 1.5]
@@ -97,7 +93,7 @@ def _call_compiled(fn: Callable[..., T], args: Any, kwargs: Any) -> T:
     finally:
         _thread.compiling = outer
     ops = graph.get_operations()[start:]
-    return driver.optimize(f"jit_compile({_name(fn)})", ops, outputs, exact=False)
+    return driver.optimize(f"jit_compile({_name(fn)})", ops, outputs)
 
 
 @around
@@ -116,9 +112,11 @@ def optimize_pipeline_function(
         if graph is not trace.graph or tf.executing_eagerly():
             return outputs
         if not _default_is_on():
-            driver.record(Report(_name(func), f"`{_SWITCH}` is 0"))
+            reason = f"`{_SWITCH}` is 0"
+            advice = [] if trace.is_optimized else [f"not optimised, because {reason}"]
+            driver.record(Summary(_name(func), reason, advice=advice))
             return outputs
-        return driver.optimize(_name(func), ops, outputs, exact=True)
+        return driver.optimize(_name(func), ops, outputs)
 
     if graph_internals.debug_mode.DEBUG_MODE:
         return original(wrapper, func, *args, **kwargs)

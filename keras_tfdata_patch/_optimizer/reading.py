@@ -6,8 +6,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.aliases import Graph, Op, Tensor
-from keras_tfdata_patch._optimizer import remapper
-from keras_tfdata_patch._optimizer.ir import Block, Node, Value, dtype_attr
+from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 
 #: The name scope of the ops that the optimiser adds.
 SCOPE = "keras_optimized"
@@ -38,10 +37,7 @@ def needed(ops: Sequence[Op], outputs: Iterable[Tensor]) -> list[Op]:
 class Reader:
     """Reads one graph. Calls of pure functions are inlined, as TensorFlow will."""
 
-    def __init__(
-        self, exact: bool, given: Iterable[tuple[Tensor, Value]] | None = None
-    ) -> None:
-        self._exact = exact
+    def __init__(self, given: Iterable[tuple[Tensor, Value]] | None = None) -> None:
         self._is_inner = given is not None
         self._values = {tensor.name: value for tensor, value in given or ()}
         self._nodes: list[Node] = []
@@ -49,12 +45,13 @@ class Reader:
     def read(self, ops: Sequence[Op], outputs: Sequence[Tensor]) -> Block:
         """`ops` must be as `needed` gives them."""
         staying = {source for op in ops for source in op.control_inputs}
-        staying |= remapper.claimed(ops, self._exact)
         for op in ops:
             if op.type == "Placeholder" or self._is_huge_constant(op):
                 continue
             results = None if op in staying else self._copy(op)
-            for tensor, value in zip(op.outputs, results or self._pin(op), strict=True):
+            for tensor, value in zip(
+                op.outputs, results or self._keep(op), strict=True
+            ):
                 self._values[tensor.name] = value
         return Block(self._nodes, [self._value(tensor) for tensor in outputs])
 
@@ -70,13 +67,12 @@ class Reader:
 
     def _add(self, node: Node, op: Op) -> list[Value]:
         node.outputs = [Value(x.dtype, x.shape, node) for x in op.outputs]
-        node.name = op.name
         self._nodes.append(node)
         return node.outputs
 
-    def _pin(self, op: Op) -> list[Value]:
+    def _keep(self, op: Op) -> list[Value]:
         inputs = [self._value(tensor) for tensor in op.inputs]
-        node = Node(op.type, inputs, graph_internals.attributes(op), pinned=op)
+        node = Node(op.type, inputs, graph_internals.attributes(op), kept=op)
         for value, tensor in zip(self._add(node, op), op.outputs, strict=True):
             value.tensor = tensor
         return node.outputs
@@ -89,52 +85,37 @@ class Reader:
         if op.type in _CONDITIONALS:
             return self._copy_conditional(op, inputs)
         if (callee := graph_internals.inlined_graph(op)) is not None:
-            return self._copy_call(op, callee, inputs)
+            return self._inline(read_function(callee, inputs))
         attrs = graph_internals.attributes(op)
         if graph_internals.names_a_function(attrs):
             return None
         return self._add(Node(op.type, inputs, attrs), op)
 
-    def _copy_call(
-        self, op: Op, callee: Graph, inputs: list[Value]
-    ) -> list[Value] | None:
-        entries = []
-        for value in inputs:
-            attrs = {"T": dtype_attr(value.dtype)}
-            entry = Node("Identity", [value], attrs, name="input", is_argument=True)
-            entries.append(entry.returning([value]))
-        body = read_function(callee, [x.outputs[0] for x in entries], self._exact)
-        return self._inline(body and Block(entries + body.nodes, body.outputs), op)
-
     def _copy_conditional(self, op: Op, inputs: list[Value]) -> list[Value] | None:
         picker, *arguments = inputs
         graphs = graph_internals.branch_graphs(op)
-        blocks = (read_function(graph, arguments, self._exact) for graph in graphs)
+        blocks = (read_function(graph, arguments) for graph in graphs)
         branches = [block for block in blocks if block]
         if len(branches) < len(graphs) or picker.shape.rank != 0:
             return None
         if op.type == "StatelessIf" and picker.dtype != tf.bool:
             return None
         if op.type == "StatelessIf" and op.inputs[0].op.type == "Const":
-            return self._inline(branches[not tf.get_static_value(op.inputs[0])], op)
+            return self._inline(branches[not tf.get_static_value(op.inputs[0])])
         return self._add(Node(_CONDITIONALS[op.type], [picker], branches=branches), op)
 
-    def _inline(self, block: Block | None, op: Op) -> list[Value] | None:
+    def _inline(self, block: Block | None) -> list[Value] | None:
         if block is None:
             return None
-        for node in block.nodes:
-            node.name = f"{op.name}/{node.name}"
         self._nodes += block.nodes
         return block.outputs
 
 
-def read_function(
-    graph: Graph, arguments: Sequence[Value], exact: bool
-) -> Block | None:
+def read_function(graph: Graph, arguments: Sequence[Value]) -> Block | None:
     """The body of a function of `arguments`, or `None` if an op in it must stay."""
-    reader = Reader(exact, zip(graph.inputs, arguments, strict=True))
+    reader = Reader(zip(graph.inputs, arguments, strict=True))
     block = reader.read(needed(graph.get_operations(), graph.outputs), graph.outputs)
-    return None if any(node.pinned for node in block.nodes) else block
+    return None if any(node.kept for node in block.nodes) else block
 
 
 def _is_pure(op: Op) -> bool:

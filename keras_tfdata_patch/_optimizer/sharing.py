@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core import scopes
 from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._optimizer import inference, writing
+from keras_tfdata_patch._optimizer import shape_inference, writing
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 
 # A call costs about as much as passing over this many ops that do not run.
@@ -52,7 +52,7 @@ class _Copy:
         self.block, self.size = block, 0
         self.given: list[Value] = []
         self._numbers: dict[Value, int] = {}
-        self.structure = self._describe(block), *map(inference.kind, self.given)
+        self.structure = self._describe(block), *map(shape_inference.kind, self.given)
 
     def _number(self, value: Value) -> int:
         if value not in self._numbers:
@@ -66,8 +66,8 @@ class _Copy:
             inputs = tuple(map(self._number, node.inputs))
             branches = tuple(map(self._describe, node.branches))
             self._numbers.update(zip(node.outputs, itertools.count(len(self._numbers))))
-            kinds = tuple(map(inference.kind, node.outputs))
-            attrs = inference.fingerprint(node.attrs)
+            kinds = tuple(map(shape_inference.kind, node.outputs))
+            attrs = shape_inference.fingerprint(node.attrs)
             lines.append((node.type, node.function, attrs, inputs, branches, kinds))
         self.size += len(lines)
         return *lines, tuple(map(self._number, block.outputs))
@@ -75,7 +75,7 @@ class _Copy:
 
 def _is_one_constant(values: tuple[Value, ...]) -> bool:
     nodes = [node for value in values if (node := value.made_by("Const"))]
-    contents = {inference.fingerprint(node.attrs) for node in nodes}
+    contents = {shape_inference.fingerprint(node.attrs) for node in nodes}
     return len(nodes) == len(values) and len(contents) == 1
 
 
@@ -96,10 +96,13 @@ def _function(block: Block, arguments: list[Value]) -> Callable[..., list[Tensor
 
     def shared(*inputs: Tensor) -> list[Tensor]:
         block, arguments = pending.pop()  # The function must not keep the nodes.
+        for tensor, value in zip(inputs, arguments, strict=True):
+            tensor.set_shape(value.shape)
         with tf.device("CPU:0"):  # The ops of a call would go to a GPU by default.
             return writing.write_body(block, dict(zip(arguments, inputs, strict=True)))
 
-    specs = [tf.TensorSpec(value.shape, value.dtype) for value in arguments]
+    # Grappler would believe the shapes of a signature, and they may be untrue.
+    specs = [tf.TensorSpec(None, value.dtype) for value in arguments]
     with scopes.outside_graph(), tf.device(None):
         concrete = tf.function(
             shared, autograph=False, experimental_attributes={"_noinline": True}

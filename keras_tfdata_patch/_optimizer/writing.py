@@ -6,8 +6,12 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.aliases import Op, Tensor
-from keras_tfdata_patch._optimizer import reordering
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
+
+#: Where one of these reads another, Grappler may regroup them: `x * (a * b)`.
+_REGROUPED = ("Add", "AddV2", "Div", "Exp", "Log", "Mul", "RealDiv", "Sqrt", "Sub")
+#: It looks through these, where they do nothing.
+_REMOVED = ("Cast", "Identity", "PreventGradient", "Reshape", "StopGradient")
 
 
 def fence(tensor: Tensor) -> Tensor:
@@ -15,24 +19,20 @@ def fence(tensor: Tensor) -> Tensor:
     return tf.raw_ops.PreventGradient(input=tensor)
 
 
-def opaque(tensor: Tensor, name: str | None = None) -> Tensor:
-    """The same tensor, of which Grappler knows only the shape."""
-    if (rank := tensor.shape.rank) is None:
-        return tf.raw_ops.PlaceholderWithDefault(input=tensor, shape=None, name=name)
-    return tf.ensure_shape(tensor, [None] * rank, name)
+def opaque(tensor: Tensor, shape: tf.TensorShape | None = None) -> Tensor:
+    """The same tensor, of which Grappler knows nothing."""
+    result = tf.raw_ops.PlaceholderWithDefault(input=tensor, shape=None)
+    result.set_shape(tensor.shape if shape is None else shape)
+    return result
 
 
 def write(block: Block) -> list[Tensor]:
     """Gives the outputs. The old ops stay, unused, and TensorFlow prunes them."""
     writer = _Writer({})
     outputs = writer.write(block)
-    pinned = [
-        (node.pinned, [writer.input_of_pinned(x, node) for x in node.inputs])
-        for node in block.nodes
-        if node.pinned
-    ]
+    kept = [(x.kept, [*map(writer.tensor, x.inputs)]) for x in block.nodes if x.kept]
     # Last, so that an error before this leaves the function as it was.
-    for op, inputs in pinned:
+    for op, inputs in kept:
         _redirect(op, inputs)
     return outputs
 
@@ -58,7 +58,7 @@ class _Writer:
 
     def write(self, block: Block) -> list[Tensor]:
         for node in block.nodes:
-            if not node.pinned and node.type != "Const":
+            if not node.kept and node.type != "Const":
                 results = self._write_node(node)
                 self._tensors.update(zip(node.outputs, results, strict=True))
         return [self.tensor(value) for value in block.outputs]
@@ -72,23 +72,22 @@ class _Writer:
             (self._constants[value],) = graph_internals.add_op("Const", [], node.attrs)
         return self._constants[value]
 
-    def input_of_pinned(self, value: Value, node: Node) -> Tensor:
-        is_new = value.tensor is None and not value.made_by("Const")
-        hides = is_new and reordering.would_merge(value, node)
-        return opaque(self.tensor(value)) if hides else self.tensor(value)
+    def _input(self, value: Value, reader: Node) -> Tensor:
+        source, tensor = value, self.tensor(value)
+        if reader.type not in _REGROUPED or not value.dtype.is_floating:
+            return tensor
+        while node := source.made_by(*_REMOVED):
+            source = node.inputs[0]
+        return opaque(tensor) if source.made_by(*_REGROUPED) else tensor
 
     def _write_node(self, node: Node) -> list[Tensor]:
-        inputs = [self.tensor(value) for value in node.inputs]
+        inputs = [self._input(value, node) for value in node.inputs]
         if node.function:
-            # Grappler would not see the shapes, which decide how it rounds the rest.
-            results = zip(node.function(*inputs), node.outputs, strict=True)
-            return [tf.ensure_shape(tensor, value.shape) for tensor, value in results]
-        if node.branches:
+            outputs = node.function(*inputs)
+        elif node.branches:
             outputs = self._write_conditional(node, *inputs)
         else:
-            outputs = graph_internals.add_op(
-                node.type, _hidden(node, inputs), node.attrs
-            )
+            outputs = graph_internals.add_op(node.type, inputs, node.attrs)
         for value, tensor in zip(node.outputs, outputs, strict=True):
             if not tensor.shape.is_fully_defined():
                 tensor.set_shape(value.shape)
@@ -102,13 +101,3 @@ class _Writer:
         if node.type == "If":
             return tf.nest.flatten(tf.cond(picker, *branches))
         return tf.nest.flatten(tf.switch_case(picker, branches))
-
-
-def _hidden(node: Node, inputs: list[Tensor]) -> list[Tensor]:
-    if node.type == "AddN":
-        with tf.name_scope("terms"):  # Grappler sorts them by name.
-            return [opaque(x, f"{n:06}") for n, x in enumerate(inputs)]
-    return [
-        opaque(tensor) if reordering.would_merge(value, node) else tensor
-        for value, tensor in zip(node.inputs, inputs, strict=True)
-    ]

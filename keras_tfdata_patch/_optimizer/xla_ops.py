@@ -1,13 +1,14 @@
 """Which TensorFlow ops may go to XLA.
 
-An op is listed only if XLA computes the same result on the CPU, raises the same
-errors, and gains from fusing it with its neighbours.
+An op is listed only if XLA gives the same bits on the CPU, raises the same errors,
+and gains from fusing it with its neighbours. So `exp`, `sqrt` and their like stay
+TensorFlow's, whose kernels for them work on vectors already.
 """
 
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._optimizer.ir import Node
+from keras_tfdata_patch._optimizer.ir import VECTOR, Node
 
 ELEMENTWISE = """
     Abs Add AddV2 BiasAdd BitwiseAnd BitwiseOr BitwiseXor Cast Ceil ClipByValue Div
@@ -25,7 +26,7 @@ _MOVES = ("BroadcastTo", "ReverseV2", "Slice", "StridedSlice", "Tile", "Transpos
 
 #: The inputs whose values XLA compiles in. It would compile again for each value.
 COMPILED_IN: dict[str, slice] = {
-    **dict.fromkeys((*ELEMENTWISE, *ROUNDING, "Pack", "Unpack"), slice(0)),
+    **dict.fromkeys((*ELEMENTWISE, "Pack", "Unpack"), slice(0)),
     **dict.fromkeys(("Bitcast", "Complex"), slice(0)),
     **dict.fromkeys((*_MOVES, *VIEWS), slice(1, None)),
     **dict.fromkeys(("Pad", "PadV2"), slice(1, 2)),
@@ -35,24 +36,25 @@ COMPILED_IN: dict[str, slice] = {
     "Range": slice(None),
     "Split": slice(1),
 }
-_ONLY_IN_LOWERINGS = ("Bitcast", "Complex", "Range")
-_DIVISIONS = ("Div", "FloorDiv", "FloorMod", "RealDiv")
-FASTER_WITH_CONSTANTS = (*_DIVISIONS, "GatherV2", "LeftShift", "RightShift")
-_EXTREMES = ("ClipByValue", "Maximum", "Minimum", "Relu", "Relu6")
-_ELEMENTS_IN_A_VECTOR = 16
+_ONLY_IN_RULES = ("Bitcast", "Complex", "Range")
+DIVISIONS = ("Div", "FloorDiv", "FloorMod", "RealDiv")
+FASTER_WITH_CONSTANTS = (*DIVISIONS, "GatherV2", "LeftShift", "RightShift")
+EXTREMES = ("ClipByValue", "Maximum", "Minimum", "Relu", "Relu6")
 _DTYPES = (
     *(tf.bool, tf.uint8, tf.uint16, tf.int8, tf.int16, tf.int32, tf.int64),
     *(tf.float32, tf.float64),
 )
 
 
-def objection(node: Node, exact: bool) -> str | None:
+def objection(node: Node) -> str | None:
     """Why `node` must stay an ordinary graph op, or `None` if it need not."""
     values = [*node.inputs, *node.outputs]
-    if node.pinned:
-        return "it is a loop, has side effects, or TensorFlow merges it with others"
     if "Random" in node.type:
         return "XLA would draw other numbers"
+    if node.type in ROUNDING:
+        return "XLA would give other bits than the op that it falls back on"
+    if _follows_a_convolution(node):
+        return "TensorFlow merges it into the convolution or product before it"
     if node.type not in COMPILED_IN:
         return "XLA lacks it, or does not run it faster"
     if any(x.constant is None for x in node.inputs[COMPILED_IN[node.type]]):
@@ -61,15 +63,20 @@ def objection(node: Node, exact: bool) -> str | None:
         return "XLA would compile again for each shape"
     if node.trusted:
         return None
-    if node.type in _ONLY_IN_LOWERINGS:
+    if node.type in _ONLY_IN_RULES:
         return "XLA lacks it, or does not run it faster"
     if any(value.dtype not in _DTYPES for value in values):
         return "XLA lacks its dtype, or is slower in it"
     if _differs_out_of_range(node):
         return "XLA treats values that are out of range differently"
-    if exact and _rounds_differently(node):
-        return "XLA would change the last bit, which only `jit_compile` allows"
     return None
+
+
+def _follows_a_convolution(node: Node) -> bool:
+    if node.type in ("Relu", "Relu6"):
+        bias = node.inputs[0].made_by("BiasAdd")
+        return bias is not None and _follows_a_convolution(bias)
+    return node.type == "BiasAdd" and bool(node.inputs[0].made_by("Conv2D", "MatMul"))
 
 
 def _differs_out_of_range(node: Node) -> bool:
@@ -83,23 +90,18 @@ def _differs_out_of_range(node: Node) -> bool:
             return True
         limit = params.shape[int(axis.constant)]
         return bool(np.any((indices.constant < 0) | (indices.constant >= limit)))
+    if node.type == "Slice":
+        whole, (start, size) = (
+            node.inputs[0].shape,
+            (x.constant for x in node.inputs[1:]),
+        )
+        return bool(np.any((start < 0) | (start + np.maximum(size, 0) > list(whole))))
     if dtype.is_floating:
         return node.type == "FloorMod"
-    if node.type in _DIVISIONS:
+    if node.type in DIVISIONS:
         divisor = node.inputs[1].constant
         return divisor is None or bool(np.any(divisor <= 0))
-    return node.type in ROUNDING and node.type != "AddN"
-
-
-def _rounds_differently(node: Node) -> bool:
-    (result, *_) = node.outputs
-    if not result.dtype.is_floating:
-        return False
-    # Which of 0.0 and -0.0 TensorFlow picks depends on whether the element is part
-    # of a whole vector.
-    has_tail = bool((result.size or 0) % _ELEMENTS_IN_A_VECTOR)
-    may_tie = node.type in _EXTREMES and plain_limit(node) != "not zero"
-    return node.type in ROUNDING or (may_tie and has_tail)
+    return False
 
 
 def plain_limit(node: Node) -> str | None:
@@ -117,9 +119,9 @@ def instructions(node: Node) -> int:
     """Roughly, for each element in a kernel."""
     if node.type in (*VIEWS, *_MOVES, "Bitcast", "Unpack"):
         return 0
-    if node.type in _EXTREMES:
+    if node.type in EXTREMES:
         return 2 if plain_limit(node) else 4
-    if node.type in (*_DIVISIONS, *ROUNDING):
+    if node.type in DIVISIONS:
         return 4
     return 2 if node.type in ("Add", "AddV2", "Cast", "Mul", "Sub") else 1
 
@@ -142,12 +144,12 @@ def cost_without_xla(node: Node) -> float:
     if is_view(node) or node.type == "Bitcast":
         return 0
     written = sum(value.size or 0 for value in node.outputs)
-    is_narrow = node.outputs[0].shape[-1:].num_elements() < _ELEMENTS_IN_A_VECTOR
+    is_narrow = node.outputs[0].shape[-1:].num_elements() < VECTOR
     if node.type == "GatherV2":
         return written * (8 if node.trusted else 2)
     if node.type in ("ConcatV2", "Pack") and is_narrow:
         return written * 8
-    if node.type not in (*ELEMENTWISE, *ROUNDING) or node.type == "Cast":
+    if node.type not in ELEMENTWISE or node.type == "Cast":
         return written * (2 if is_narrow and node.type in _MOVES else 1)
     if any(value.size not in (1, written) for value in node.inputs):
         return written * (4 if is_narrow else 1)  # Broadcasts are not vectorised.

@@ -1,4 +1,4 @@
-"""Runs a function with the passes off and on, and compares the results."""
+"""Runs a function with the optimiser off and on, and compares the results."""
 
 import os
 from unittest import mock
@@ -7,25 +7,30 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import graph_of, start_seeded
+from helpers import start_seeded
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_tfdata_patch import jit_compile
+from keras_tfdata_patch._optimizer import driver, xla_functions
 
 SWITCH = "KERAS_TFDATA_PATCH_OPTIMIZE"
 
 
-def traced(make, source, how):
-    """`source.map(make())`, where `how` is "off", "default" or "jit"."""
+def traced(make, source, how="default"):
+    """`source.map(make())`, with what the optimiser did as its `summary`.
+
+    `how` is "off", "default", "jit", or "no room" for more compiled code.
+    """
     start_seeded(1)
-    with mock.patch.dict(os.environ, {SWITCH: "0" if how == "off" else "1"}):
-        return source.map(jit_compile(make()) if how == "jit" else make())
-
-
-def report_of(dataset):
-    while not hasattr(dataset, "_map_func"):
-        dataset = dataset._input_dataset
-    return graph_of(dataset)._tfdata_trace.reports[0]
+    with (
+        mock.patch.dict(os.environ, {SWITCH: "0" if how == "off" else "1"}),
+        mock.patch.object(driver, "record", wraps=driver.record) as record,
+        mock.patch.object(xla_functions, "MOST_COMPILED", 10**6 * (how != "no room")),
+        mock.patch.dict(xla_functions._compiled, clear=how == "no room"),
+    ):
+        dataset = source.map(jit_compile(make()) if how == "jit" else make())
+    dataset.summary = record.call_args_list[0].args[0] if record.called else None
+    return dataset
 
 
 def arrays_of(dataset):
@@ -42,26 +47,28 @@ def assert_same_bits(got, want):
     assert_array_equal(got, want, strict=True)
 
 
-def compare(make, source, how, atol=None, rtol=0.0):
-    """Checks bits, or floats to within `atol`. Gives the optimiser's report."""
+def compare(make, source, how="default", atol=None, rtol=0.0):
+    """Checks bits, or floats to within `atol`. Gives the optimiser's summary."""
     plain, optimised = traced(make, source, "off"), traced(make, source, how)
-    assert "failed" not in str(report_of(optimised))
-    assert "refused" not in str(report_of(optimised))
     assert optimised.element_spec == plain.element_spec
     for got, want in zip(arrays_of(optimised), arrays_of(plain), strict=True):
         if atol is not None and np.asarray(want).dtype.kind == "f":
             assert_allclose(got, want, atol=atol, rtol=rtol, strict=True)
         else:
             assert_same_bits(got, want)
-    return report_of(optimised)
+    return optimised.summary
 
 
-def compiled_ops(report):
-    return {op for part in report.compiled for op in part}
+def check(function, source, rule=None, compiled=None, **tolerances):
+    """The same for a function, in which `rule` must fire, and an op be `compiled`."""
+    summary = compare(lambda: in_keras(function), source, **tolerances)
+    assert rule is None or rule in summary.fired, summary
+    assert compiled is None or any(compiled in x for x in summary.compiled), summary
+    return summary
 
 
 def in_keras(function):
-    """Makes a function of `tf.*` ops one that calls Keras, which the passes need."""
+    """Makes a function of `tf.*` ops one that calls Keras, so that it is optimised."""
 
     def with_keras(*element):
         keras.ops.cast(element[0], "int32")

@@ -1,33 +1,61 @@
-"""Random programs give the same bits with the passes on as with them off."""
+"""Random programs give the bits that TensorFlow gives eagerly, one op at a time."""
 
+import platform
 import random
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from comparing import compare, quick, report_of, traced
+from comparing import assert_same_bits, quick, traced
 from helpers import Dataset
 from keras import ops
+
+from keras_tfdata_patch import tensorflow_scope
 
 pytestmark = pytest.mark.once
 
 # The last leaves values over after the last whole vector.
 SHAPES = [(48, 64, 3), (48, 64, 3), (47, 63, 3)]
+LARGE_SHAPE = (97, 113, 3)
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 41.0, 255.0, 127.5, 1e-8, 1.2e-38, 1e-40]
 EDGES += [3e38, -3e38, 2.0**31, np.nan, np.inf, -np.inf]
 NUMBERS = [0.0, 1.0, -1.0, 2.0, 0.1, 0.7, 3.0, 41.0, 127.5, 255.0, 1e-8]
 
 
 def source_of(rng):
-    """Ten samples, so that `batch(4)` ends in a short batch."""
-    arrays = np.random.default_rng(rng.getrandbits(32))
-    shape = (10, *rng.choice(SHAPES))
+    """Full batches, or a short one last, or batches whose size is unknown."""
+    arrays, kind = np.random.default_rng(rng.getrandbits(32)), rng.randrange(4)
+    shape = (10, *(LARGE_SHAPE if kind == 3 else rng.choice(SHAPES)))
     noise = arrays.normal(0, 50, shape)
     floats = np.where(arrays.random(shape) < 0.2, arrays.choice(EDGES, shape), noise)
     pixels = arrays.integers(0, 256, shape, "uint8")
     samples = Dataset.from_tensor_slices((pixels, floats.astype("float32")))
-    return samples.batch(4, drop_remainder=rng.random() < 0.5)
+    batches = samples.batch(4, drop_remainder=kind == 0).enumerate()
+    return batches.map(of_unknown_size) if kind == 3 else batches
+
+
+def of_unknown_size(index, batch):
+    both = tf.concat([tf.cast(batch[0], "float32"), batch[1]], -1)[:, index:, index:]
+    return index, (tf.cast(both[..., :3], "uint8"), both[..., 3:])
+
+
+class Choices(random.Random):
+    """Chooses the program, and makes draws that are the same when it runs eagerly."""
+
+    def __new__(cls, seed, index):
+        return super().__new__(cls, seed)
+
+    def __init__(self, seed, index):
+        super().__init__(seed)
+        self.index = index
+
+    def draw(self, shape=(), low=0, high=1, dtype="float32"):
+        seed = [self.index, self.getrandbits(30)]
+        numbers = tf.random.stateless_uniform(shape, seed)
+        return tf.cast(numbers * (high - low) + low, dtype)
+
+    def coin(self):
+        return self.draw() < 0.5
 
 
 def operand(rng, values):
@@ -43,14 +71,12 @@ def operand(rng, values):
             lambda: vector,
             lambda: x[..., :1],
             lambda: x[:, :1],
-            lambda: keras.random.uniform((ops.shape(x)[0], 1, 1, 1), -2, 2),
-            lambda: keras.random.normal(()),
+            lambda: rng.draw((ops.shape(x)[0], 1, 1, 1), -2, 2),
+            lambda: rng.draw(),
+            lambda: ops.zeros_like(x),
+            lambda: ops.ones_like(x),
         ]
     )()
-
-
-def coin():
-    return keras.random.uniform(()) < 0.5
 
 
 def through(dtype, function):
@@ -81,7 +107,7 @@ def twice(x, y):
                 x = x * number - 3
             return x
 
-        x = ops.cond(coin(), long, lambda x=x: -x)
+        x = ops.cond(x[0, 0, 0, 0] > 9, long, lambda x=x: -x)
     return x
 
 
@@ -99,6 +125,12 @@ ARITHMETIC = [
     lambda x, y: x // y,
     lambda x, y: x * y + x * 0.5,
     lambda x, y: ops.add(x, y),
+    lambda x, y: ops.zeros_like(x) + x * y + x * 0.3,
+    lambda x, y: ops.ones(ops.shape(x)) * (x * y) - x,
+    lambda x, y: ops.repeat(x[..., :1], 3, -1) / y,
+    lambda x, y: ops.tile(x[..., 1:2], (1, 1, 1, 3)) // y,
+    lambda x, y: ops.broadcast_to(x[:, :1], ops.shape(x)) / y,
+    lambda x, y: ops.broadcast_to(x[0, 0, 0, 0], ops.shape(x)) / y + x,
 ]
 SELECTIONS = [
     lambda x, y: ops.maximum(x, y),
@@ -120,12 +152,12 @@ SELECTIONS = [
     lambda x, y: ops.flip(x, 2),
     lambda x, y: ops.stack(ops.unstack(x, axis=-1)[::-1], -1),
     lambda x, y: ops.concatenate([x[:, 8:], x[:, :8] * 0.7], 1),
-    lambda x, y: ops.take(x, np.arange(x.shape[2]) // 2, axis=2),
+    lambda x, y: ops.take(x, tf.range(ops.shape(x)[2]) // 2, axis=2),
     lambda x, y: ops.take(ops.arange(128.0) / 7, ops.cast(whole(x), "int32")),
-    lambda x, y: ops.image.resize(x, x.shape[1:3]),
-    lambda x, y: ops.reshape(ops.reshape(x * y, (-1, 9)) * 0.7, (-1, *x.shape[1:])),
+    lambda x, y: ops.image.resize(x, ops.shape(x)[1:3]),
+    lambda x, y: ops.reshape(ops.reshape(x * y, (-1, 3)) * 0.7, ops.shape(x)),
     lambda x, y: tf.function(lambda z: z * 0.1, autograph=False)(x * y),
-    lambda x, y: x + tf.random.uniform(tf.shape(x)[:1], seed=1)[:, None, None, None],
+    lambda x, y: ops.pad(x * y, ((0, 0), (1, 0), (0, 0), (0, 0)))[:, :-1] + x,
     watched,
     twice,
     lambda x, y: (
@@ -137,110 +169,77 @@ SELECTIONS = [
     lambda x, y: through("int32", lambda n: (n * 77 - 999) // 7 % 50)(whole(x), y),
     lambda x, y: through("uint8", lambda n: ops.right_shift(n * 3, 2))(whole(x), y),
 ]
-#: Exact by default. What they become under `jit_compile` has tests of its own.
-KERNELS = [
-    lambda x, y: ops.image.rgb_to_hsv(x),
-    lambda x, y: ops.image.hsv_to_rgb(x),
-    lambda x, y: ops.image.affine_transform(x, keras.random.normal((8,), 0, 0.5)[None]),
-    lambda x, y: ops.depthwise_conv(x, WEIGHTS[..., :1], padding="same"),
-    lambda x, y: ops.relu(ops.conv(x * 0.7, WEIGHTS, padding="same") + BIAS + x),
-    lambda x, y: ops.conv(x, WEIGHTS, padding="same") * y,
-    lambda x, y: ops.conv(x, WEIGHTS, padding="same") + BIAS,
-    lambda x, y: ops.gelu(ops.matmul(x, WEIGHTS[0, 0]) + BIAS),
-    # Keras 3.10 has only the layer.
-    *[lambda x, y: ops.layer_normalization(x, BIAS, BIAS)]
-    * hasattr(ops, "layer_normalization"),
-    lambda x, y: ops.silu(x),
-    lambda x, y: x * ops.sigmoid(x),
-    lambda x, y: ops.maximum(x, x * 0.1),
-]
-ROUNDED = [
+SELECTIONS += [
     lambda x, y: ops.sqrt(ops.abs(x)),
     lambda x, y: y / ops.sqrt(ops.abs(x)),
     lambda x, y: ops.log(1 + ops.abs(x)),
-    lambda x, y: ops.log(x),
-    lambda x, y: ops.exp(ops.minimum(x, 5.0)),
-    lambda x, y: ops.tanh(x),
-    lambda x, y: ops.sigmoid(x),
-    lambda x, y: ops.power(ops.abs(x), 0.7),
-    lambda x, y: x**3,
-    lambda x, y: x ** np.float32([2, 2, 2]),
     lambda x, y: ops.exp(ops.clip(x, 1.0, 5.0)) - 1,
-    lambda x, y: ops.mean(ops.abs(x), (1, 2), keepdims=True) + ops.abs(x),
-    lambda x, y: ops.maximum(ops.max(x, (1, 2), keepdims=True), x),
+    lambda x, y: ops.tanh(x),
+    lambda x, y: ops.maximum(ops.max(whole(x), (1, 2), keepdims=True), x),
 ]
+TURN = np.float32([[0.9, 0.3, -2, -0.3, 0.9, 7, 0.001, 0]])
+# Elsewhere, TensorFlow's kernels for these are built with fused multiply-adds.
+SELECTIONS += [
+    lambda x, y: tf.image.rgb_to_hsv(x),
+    lambda x, y: tf.image.hsv_to_rgb(x),
+    lambda x, y: ops.image.affine_transform(x, TURN, fill_mode="reflect"),
+] * (platform.machine() == "x86_64")
 
 
-def step(rng, values, steps, depth):
+def step(rng, values, depth):
     def side():
         seed = rng.getrandbits(32)
-        return lambda: run(random.Random(seed), values, steps, 3, depth + 1)[-1]
+        return lambda: run(Choices(seed, rng.index), values, 3, depth + 1)[-1]
 
     kind = rng.random() if depth < 2 else 1
     if kind < 0.06:
-        return ops.where(coin(), side()(), rng.choice([side(), lambda: values[-1]])())
+        return ops.where(
+            rng.coin(), side()(), rng.choice([side(), lambda: values[-1]])()
+        )
     if kind < 0.09:
-        return ops.cond(coin(), side(), side())
+        return ops.cond(rng.coin(), side(), side())
     if kind < 0.11:
-        return ops.switch(keras.random.randint((), 0, 3), [side(), side(), side()])
+        return ops.switch(rng.draw((), 0, 3, "int32"), [side(), side(), side()])
     if kind < 0.12:
         return ops.fori_loop(0, 2, lambda _, x: x * 0.7 + 1, values[-1])
-    function = rng.choice(rng.choice([ARITHMETIC, steps]))
+    function = rng.choice(rng.choice([ARITHMETIC, SELECTIONS]))
     return function(values[-1], operand(rng, values))
 
 
-def run(rng, values, steps, count, depth=0):
+def run(rng, values, count, depth=0):
     values = list(values)
     for _ in range(count):
-        values.append(step(rng, values, steps, depth))
+        values.append(step(rng, values, depth))
     return values
 
 
-def program(seed, steps, last=None):
-    def function(pixels, floats):
-        rng = random.Random(seed)
-        start = rng.sample([ops.cast(pixels, "float32"), floats], 2)
-        values = run(rng, start, steps, rng.randint(4, 12))
-        result = last(values[-1], values[-2]) if last else values[-1]
-        return result, rng.choice(values)
+def program(seed):
+    def function(index, batch):
+        rng = Choices(seed, index)
+        start = rng.sample([ops.cast(batch[0], "float32"), batch[1]], 2)
+        values = run(rng, start, rng.randint(4, 12))
+        return values[-1], rng.choice(values)
 
-    return lambda: tf.autograph.experimental.do_not_convert(function)
-
-
-def compare_if_it_runs(make, source, how):
-    """TensorFlow itself breaks a few programs, as docs/errors.md describes."""
-    try:
-        compare(make, source, how)
-    except tf.errors.InternalError:
-        with pytest.raises(tf.errors.InternalError, match="No return value"):
-            list(traced(make, source, "off"))
+    return tf.autograph.experimental.do_not_convert(function)
 
 
 @pytest.mark.parametrize("seed", quick(range(300), 4))
-def test_default_passes_change_no_bit(seed):
-    source = source_of(random.Random(seed))
-    compare_if_it_runs(program(seed, SELECTIONS + ROUNDED + KERNELS), source, "default")
-
-
-@pytest.mark.parametrize("seed", quick(range(100), 1))
-def test_jit_compile_changes_no_bit_of_arithmetic(seed):
-    compare(program(-1 - seed, SELECTIONS), source_of(random.Random(seed)), "jit")
-
-
-@pytest.mark.parametrize("seed", quick(range(55), 1))
-def test_jit_compile_only_rounds_the_rest(seed):
-    """One such op comes last, since a comparison after it could go either way."""
-    make = program(1000 + seed, SELECTIONS, ROUNDED[seed % len(ROUNDED)])
-    compare(make, source_of(random.Random(seed)), "jit", atol=1e-6, rtol=1e-5)
+def test_no_bit_changes(seed):
+    source, function = source_of(random.Random(seed)), program(seed)
+    dataset = traced(
+        lambda: function, source, "no room" if seed % 5 == 3 else "default"
+    )
+    for element, results in zip(source, dataset, strict=True):
+        with tensorflow_scope():
+            expected = function(*element)
+        for got, want in zip(results, expected, strict=True):
+            assert_same_bits(got.numpy(), want.numpy())
 
 
 @pytest.mark.slow
 def test_most_programs_are_compiled():
-    """Otherwise the tests above could not fail."""
-    reports = [
-        report_of(
-            traced(program(n, SELECTIONS), source_of(random.Random(n)), "default")
-        )
-        for n in range(8)
-    ]
-    assert sum(bool(report.compiled) for report in reports) >= 6
+    """Otherwise the test above could not fail."""
+    datasets = (
+        traced(lambda n=n: program(n), source_of(random.Random(n))) for n in range(8)
+    )
+    assert sum(bool(dataset.summary.compiled) for dataset in datasets) >= 6

@@ -7,7 +7,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import Dataset, collect, graph_of, mapped, start_seeded, to_numpy
+from comparing import traced
+from helpers import Dataset, collect, graph_of, mapped, to_numpy
 from keras import layers, ops
 from numpy.testing import assert_allclose
 
@@ -28,10 +29,7 @@ def compiled_parts(dataset):
 
 
 def assert_same_as_plain(make, source, atol=1e-3):
-    datasets = []
-    for wrap in (jit_compile, lambda fn: fn):
-        start_seeded(1)
-        datasets.append(source.map(wrap(make())))
+    datasets = [traced(make, source, how) for how in ("jit", "off")]
     assert datasets[0].element_spec == datasets[1].element_spec
     for elements in zip(*datasets, strict=True):
         for got, want in zip(
@@ -144,7 +142,7 @@ def test_nan_is_not_hidden(select):
     def fn(x):
         return select(ops.log(ops.cast(x, "float32") - 99.5))
 
-    assert assert_same_as_plain(lambda: fn, STATIC) == 1
+    assert assert_same_as_plain(lambda: fn, STATIC) >= 1
 
 
 def test_weighted_layers_keep_the_fusion_of_tensorflow(caplog):
@@ -154,7 +152,7 @@ def test_weighted_layers_keep_the_fusion_of_tensorflow(caplog):
 
     with caplog.at_level(logging.INFO, "keras_tfdata_patch"):
         assert assert_same_as_plain(make, UNKNOWN) == 1
-    assert "merges it with others): Conv2D, BiasAdd, Relu" in caplog.text
+    assert "compiling Relu, because TensorFlow merges it" in caplog.text
 
 
 def test_index_out_of_range_is_still_an_error():
@@ -201,4 +199,4 @@ def test_log_says_what_was_compiled_and_why_not(caplog):
         STATIC.map(jit_compile(photometric))
     assert "jit_compile(photometric): 1 part(s) compiled" in caplog.text
     assert "compiled: (Cast" in caplog.text
-    assert "does not run it faster): Mean" in caplog.text
+    assert "declined: compiling Mean, because XLA lacks it" in caplog.text

@@ -1,1 +1,1 @@
-"""Rewrites that change no bit."""
+"""Rewrites that need to see a whole block."""

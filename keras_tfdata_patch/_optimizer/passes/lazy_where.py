@@ -10,8 +10,8 @@ import tensorflow as tf
 from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer import ir, xla_ops
 from keras_tfdata_patch._optimizer.editing import Editor
+from keras_tfdata_patch._optimizer.equal_shapes import EqualShapes
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
-from keras_tfdata_patch._optimizer.sizes import Sizes
 
 # Each level of nesting is one more walk over the nodes inside it.
 _DEEPEST = 8
@@ -37,12 +37,16 @@ class _Side:
         return side
 
 
-def make_lazy(block: Block, editor: Editor, sizes: Sizes) -> None:
+def make_lazy(block: Block, editor: Editor) -> None:
+    _make_lazy(block, editor, EqualShapes(block, editor.inference))
+
+
+def _make_lazy(block: Block, editor: Editor, sizes: EqualShapes) -> None:
     branches = [branch for node in block.nodes for branch in node.branches]
     top, sides = _Side(), dict[Node, list[_Side]]()
     homes: dict[Node | None, _Side] = {value.node: top for value in block.outputs}
     for node in reversed(block.nodes):
-        home = top if node.pinned else homes[node]
+        home = homes[node]
         home.nodes.append(node)
         always, choices = node.inputs, [each.free_values() for each in node.branches]
         if home.depth < _DEEPEST and _picks_a_whole_side(node, sizes):
@@ -68,11 +72,11 @@ def make_lazy(block: Block, editor: Editor, sizes: Sizes) -> None:
 
     block.nodes = assemble(top)
     for branch in branches:
-        make_lazy(branch, editor, sizes)
+        _make_lazy(branch, editor, sizes)
 
 
-def _picks_a_whole_side(node: Node, sizes: Sizes) -> bool:
-    if node.type not in ("Select", "SelectV2") or node.pinned:
+def _picks_a_whole_side(node: Node, sizes: EqualShapes) -> bool:
+    if node.type not in ("Select", "SelectV2"):
         return False
     (condition, *sides), (result,) = node.inputs, node.outputs
     if condition.size != 1 or not result.may_be_large:
@@ -100,7 +104,7 @@ def _branch(where: Node, sides: list[list[Node]], editor: Editor) -> list[Node]:
     scalar = editor.trace(_scalar, condition)
     choice = ir.conditional(scalar.outputs[0], yes, no, ())
     choice.outputs, result.node = [result], choice
-    editor.rewrites["a `where` computes one side"] += 1
+    editor.fire("lazy_where")
     return [*scalar.nodes, choice]
 
 

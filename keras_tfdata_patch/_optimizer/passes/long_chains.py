@@ -5,10 +5,15 @@ it takes one value at a time, which costs ten times as much as one more pass.
 """
 
 from keras_tfdata_patch._optimizer import xla_ops
-from keras_tfdata_patch._optimizer.ir import Block, Node, Value, dtype_attr
+from keras_tfdata_patch._optimizer.ir import (
+    FEW_CHANNELS,
+    Block,
+    Node,
+    Value,
+    dtype_attr,
+)
 
 _MOST_INSTRUCTIONS = 48
-_FEW_CHANNELS = 4
 
 
 def cut(block: Block, fusable: set[Node]) -> None:
@@ -34,9 +39,9 @@ def cut(block: Block, fusable: set[Node]) -> None:
 
 
 def _is_on_pixels(node: Node) -> bool:
-    """A lowering puts its own fences, where it needs them."""
+    """A rule puts its own fences, where it needs them."""
     shape = node.outputs[0].shape
-    return not node.trusted and shape.rank > 1 and 1 < shape[-1] <= _FEW_CHANNELS
+    return not node.trusted and shape.rank > 1 and 1 < shape[-1] <= FEW_CHANNELS
 
 
 def _takes_a_channel(node: Node) -> bool:
@@ -44,7 +49,7 @@ def _takes_a_channel(node: Node) -> bool:
     if node.type not in ("StridedSlice", "Unpack"):
         return False
     pixels, channel = node.inputs[0], node.outputs[0]
-    is_narrow = pixels.shape.rank > 1 and 1 < pixels.shape[-1] <= _FEW_CHANNELS
+    is_narrow = pixels.shape.rank > 1 and 1 < pixels.shape[-1] <= FEW_CHANNELS
     return is_narrow and channel.size == pixels.shape[:-1].num_elements()
 
 

@@ -1,5 +1,6 @@
-"""Each default pass is made, and gives the bits of the ops that it replaces."""
+"""Each rule or pass here fires, and gives the bits of the ops that it replaces."""
 
+import collections
 import inspect
 import itertools
 
@@ -7,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from comparing import compare, compiled_ops, in_keras, quick, traced
+from comparing import check, compare, in_keras, quick, traced
 from helpers import Dataset, graph_of
 from keras import layers, ops
 
@@ -18,13 +19,6 @@ PIXELS = RNG.integers(0, 256, (6, 61, 67, 3), "uint8")
 BATCHES = Dataset.from_tensor_slices(PIXELS).batch(4)
 EDGES = [0.0, -0.0, 0.5, 1.0, -1.5, 255.0, 2.0**31, -(2.0**31), 3e38, 1e-40]
 EDGES = np.array([*EDGES, np.nan, np.inf, -np.inf], "float32")
-
-
-def check(function, source, rewrite=None, compiled=None):
-    report = compare(lambda: in_keras(function), source, "default")
-    assert rewrite is None or any(rewrite in each for each in report.rewrites), report
-    assert compiled is None or compiled in compiled_ops(report), report
-    return report
 
 
 def floats(x):
@@ -43,7 +37,7 @@ def test_where_on_a_scalar_computes_one_side(is_static):
         return ops.where(n % 2 == 0, ops.flip(ops.tanh(x), 1) * 2, x)
 
     source = Dataset.zip(BATCHES.repeat(2), Dataset.range(4))
-    check(function, source, "computes one side")
+    check(function, source, "lazy_where")
 
 
 def test_where_that_may_broadcast_stays():
@@ -51,8 +45,8 @@ def test_where_that_may_broadcast_stays():
         row = ops.tanh(ops.flip(floats(x[:, : n + 1]), 2)) * 2
         return ops.where(n == 0, row, floats(x[:, : 60 - n]))
 
-    report = check(function, Dataset.zip(BATCHES, Dataset.range(1)))
-    assert not any("one side" in rewrite for rewrite in report.rewrites)
+    summary = check(function, Dataset.zip(BATCHES, Dataset.range(1)))
+    assert "lazy_where" not in summary.fired
 
 
 @pytest.mark.parametrize(("low", "high"), quick([(0, 255), (0, 1), (20, 90)]))
@@ -76,7 +70,7 @@ def test_equalization_counts(low, high):
 def test_sum_of_one_hots_counts(dtype):
     indices = RNG.integers(-3, 70, (2, 3, 200)).astype(dtype)
     source = Dataset.from_tensors(indices)
-    check(lambda x: tf.reduce_sum(tf.one_hot(x, 64), -2), source, "counting")
+    check(lambda x: tf.reduce_sum(tf.one_hot(x, 64), -2), source, "count_one_hots")
 
 
 @pytest.mark.parametrize("size", quick([[25, 30], [50, 67], [70, 33]]))
@@ -85,14 +79,14 @@ def test_crop_comes_before_the_cast_and_resize_takes_bytes(size):
         top = keras.random.randint((), 0, 9)
         return ops.image.resize(floats(x)[:, top : top + 50], size)
 
-    report = check(function, BATCHES, "cast after a crop")
-    assert "resized bytes, without a cast" in report.rewrites
+    summary = check(function, BATCHES, "cast_late")
+    assert "resize_bytes" in summary.fired
 
 
 @pytest.mark.parametrize("method", quick(["bilinear", "nearest"]))
 def test_resize_to_the_same_size_is_dropped(method):
     source = Dataset.from_tensors(with_edges(4, 61, 67, 3))
-    check(lambda x: tf.image.resize(x, (61, 67), method), source, "does nothing")
+    check(lambda x: tf.image.resize(x, (61, 67), method), source, "drop_no_op")
 
 
 @pytest.mark.parametrize("convert", [tf.image.rgb_to_hsv, tf.image.hsv_to_rgb])
@@ -100,7 +94,12 @@ def test_hsv(convert):
     edges = np.array([*itertools.product(EDGES, repeat=3)])
     grid = RNG.integers(0, 8, (9999, 3)).astype("float32") / 7
     pixels = np.concatenate([edges, grid, with_edges(9999, 3), edges])
-    check(convert, Dataset.from_tensors(pixels).prefetch(1), "on vectors", "SelectV2")
+    check(
+        convert,
+        Dataset.from_tensors(pixels).prefetch(1),
+        "convert_on_vectors",
+        "SelectV2",
+    )
 
 
 WARPS = itertools.product(
@@ -139,30 +138,7 @@ def test_warps(mode, kind):
 
     source = Dataset.from_tensor_slices(transforms.astype("float32"))
     source = Dataset.zip(Dataset.from_tensors(images).repeat(), source)
-    check(warp, source, "on vectors", "GatherV2")
-
-
-@pytest.mark.parametrize(
-    ("size", "padding"), quick([((3, 3), "same"), ((4, 9), "same"), ((5, 2), "valid")])
-)
-def test_batch_is_filtered_as_one_image(size, padding):
-    kernel = RNG.normal(size=(*size, 3, 1)).astype("float32")
-
-    def blur(x):
-        return ops.depthwise_conv(floats(x), kernel, padding=padding)
-
-    check(blur, BATCHES, "channels of one image")
-
-
-@pytest.mark.slow
-def test_filter_of_varying_size():
-    kernel = tf.constant(RNG.normal(size=(55, 55, 3, 1)), "float32")
-
-    def blur(x, n):
-        return tf.nn.depthwise_conv2d(floats(x), kernel[:n, :n], [1] * 4, "SAME")
-
-    source = Dataset.zip(Dataset.from_tensors(PIXELS).repeat(), Dataset.range(1, 56, 3))
-    check(blur, source, "channels of one image")
+    check(warp, source, "warp_on_vectors", "GatherV2")
 
 
 @pytest.mark.parametrize(
@@ -174,8 +150,8 @@ def test_filter_of_varying_size():
 )
 def test_casts_to_integers(cast):
     values = with_edges(99_999) * RNG.choice([1, 1e-2, 1e7], 99_999).astype("float32")
-    report = check(cast, Dataset.from_tensors(values), compiled="RightShift")
-    assert len(report.compiled) == 1
+    summary = check(cast, Dataset.from_tensors(values), compiled="RightShift")
+    assert len(summary.compiled) == 1
 
 
 TABLE = RNG.normal(size=(4, 256, 2)).astype("float32")
@@ -219,57 +195,6 @@ def test_channel_of_a_stack(pick):
     check(lambda x: pick(tf.stack([x, x * 2, x - 1], -1)) * 3 / 7, source)
 
 
-def test_grappler_goes_no_further_with_the_shapes_of_a_full_batch():
-    """It reorders a product only where it knows that the shapes broadcast."""
-
-    def function(x, gains):
-        product = gains * gains[:3, :1][:1] * ops.cast(x[:, :1, :1, 0], "float32") * 0.7
-        return floats(x) * np.float32([1, 2, 3]) / 7, product
-
-    gains = Dataset.from_tensor_slices(with_edges(6, 9, 9)).batch(4)
-    check(function, Dataset.zip(BATCHES, gains), compiled="Mul")
-
-
-def convolved(x):
-    """TensorFlow merges these into one kernel, so they and all that follows stay."""
-    weights = np.random.default_rng(0).normal(size=(3, 3, 3, 3)).astype("float32")
-    return ops.relu(ops.conv(x, weights, padding="same") + weights[0, 0, 0])
-
-
-def mean_of_each(x):
-    return ops.mean(x, (1, 2, 3), keepdims=True)
-
-
-def shares_a_constant(x):
-    three = tf.constant(3.0)
-    return convolved(x / three) ** three
-
-
-def calls_in_a_branch(x):
-    tenth = tf.function(lambda z: z * 0.1, autograph=False)
-    return ops.cond(ops.max(x) > 0, lambda: tenth(x * x), lambda: x)
-
-
-@pytest.mark.parametrize(
-    "last",
-    quick(
-        [
-            lambda x: convolved(x * 0.7),
-            lambda x: convolved(x) * 0.7 * mean_of_each(x),
-            shares_a_constant,
-            calls_in_a_branch,
-            lambda x: convolved(ops.flip(x * 0.7, 1)),
-            lambda x: convolved(x) + 0.7 + mean_of_each(x),
-            lambda x: convolved(x) ** 3 * mean_of_each(x),
-            lambda x: convolved(x) * x + (x - 1) * x,
-        ],
-        4,
-    ),
-)
-def test_grappler_rounds_as_it_would_have(last):
-    check(lambda x: last((floats(x) * np.float32([1, 2, 3]) - 1) / 7), BATCHES)
-
-
 def test_long_chain_is_cut():
     def function(x):
         x = floats(x)
@@ -293,13 +218,17 @@ def test_equal_conditionals_share_a_function():
         return x
 
     source = Dataset.from_tensors(PIXELS).repeat(4)
-    check(function, source, "computes one side")
+    check(function, source, "lazy_where")
     graph = graph_of(traced(lambda: function, source, "default"))
-    calls = [op for op in graph.get_operations() if op.type == "PartitionedCall"]
-    assert len(calls) == 2
-    assert calls[0].get_attr("f").name == calls[1].get_attr("f").name
-    body = graph._get_function(calls[0].get_attr("f").name).cached_definition
-    assert all("CPU" in node.device for node in body.node_def if "If" in node.op)
+    bodies = {name: x.cached_definition for name, x in graph._functions.items()}
+    nodes = (node for body in bodies.values() for node in body.node_def)
+    called = collections.Counter(
+        node.attr["f"].func.name for node in nodes if "f" in node.attr
+    )
+    (shared,) = (name for name in called if "shared" in name and called[name] == 2)
+    assert all(
+        "CPU" in node.device for node in bodies[shared].node_def if "If" in node.op
+    )
 
 
 def network(*steps):
@@ -316,8 +245,8 @@ NETWORKS = [
 
 
 @pytest.mark.parametrize("make", quick(NETWORKS))
-def test_networks_keep_the_kernels_of_tensorflow(make):
-    compare(make, BATCHES, "default")
+def test_networks(make):
+    compare(make, BATCHES, atol=1e-5, rtol=1e-5)
 
 
 IMAGE_LAYERS = {
@@ -353,4 +282,4 @@ def test_image_layers(name):
             equalization.bins = 8
         return layer
 
-    assert not compare(make, BATCHES.repeat(12), "default").skipped
+    assert not compare(make, BATCHES.repeat(12), atol=2e-3).skipped

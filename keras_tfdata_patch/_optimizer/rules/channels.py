@@ -1,26 +1,25 @@
 """Takes a channel from where it was made, without stacking it first."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Node, Value
+from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
+from keras_tfdata_patch._optimizer.ir import Node
 
 
-def skip_stacks(node: Node, editor: Editor) -> Sequence[Value] | None:
-    if node.type not in ("StridedSlice", "Unpack"):
-        return None
+@rule("StridedSlice", "Unpack")
+def skip_stack(node: Node, editor: Editor) -> Outcome:
     stacked = node.inputs[0]
     if not (stack := stacked.made_by("Pack")) or not stacked.is_large:
-        return None
+        return Declined("it does not read a large stack of static shape")
     rank = stacked.shape.rank
     axis = stack.attrs["axis"].i % rank
     if node.type == "Unpack":
-        return stack.inputs if node.attrs["axis"].i % rank == axis else None
+        is_same = node.attrs["axis"].i % rank == axis
+        return stack.inputs if is_same else Declined("it unstacks another axis")
     if node.outputs[0].shape != stack.inputs[0].shape or not (index := _index(node)):
-        return None
+        return Declined("it does not take one whole part")
     # The same slice, of a view in which each element says where it came from.
     numbers = np.arange(len(stack.inputs)).reshape(-1, *[1] * (rank - 1 - axis))
     picked = np.broadcast_to(numbers, stacked.shape)[index]
@@ -28,7 +27,7 @@ def skip_stacks(node: Node, editor: Editor) -> Sequence[Value] | None:
         step and size > 1
         for step, size in zip(picked.strides, picked.shape, strict=True)
     ):
-        return None
+        return Declined("it cuts across the parts")
     return [stack.inputs[picked.flat[0]]]
 
 

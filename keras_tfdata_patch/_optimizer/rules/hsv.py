@@ -1,39 +1,22 @@
 """Conversions to and from HSV, in the steps of TensorFlow's kernels, on vectors."""
 
 import functools
-import itertools
-from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._optimizer import trials
-from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Node, Value
+from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
+from keras_tfdata_patch._optimizer.ir import Node
 from keras_tfdata_patch._optimizer.writing import fence
 
-_EDGES = (0.0, -0.0, 0.5, 1.0, -1.0, 255.0, 3e38, np.inf, -np.inf, np.nan)
 
-
-def spell_out(node: Node, editor: Editor) -> Sequence[Value] | None:
-    if node.type not in _STEPS:
-        return None
+@rule("HSVToRGB", "RGBToHSV")
+def convert_on_vectors(node: Node, editor: Editor) -> Outcome:
     (images,) = node.inputs
     if not images.is_large or images.dtype != tf.float32:
-        return None
-    if editor.exact and not _is_exact(node.type):
-        return None
-    editor.rewrites[f"{node.type} on vectors"] += 1
-    return editor.call(_STEPS[node.type], images)
-
-
-@functools.cache
-def _is_exact(op_type: str) -> bool:
-    edges = np.array([*itertools.product(_EDGES, repeat=3)], "float32")
-    pixels = np.concatenate([edges, trials.noise(1001, 3), edges])
-    kernel = getattr(tf.raw_ops, op_type)
-    return trials.agree(lambda x: kernel(images=x), _STEPS[op_type], [pixels])
+        return Declined("the images are not large, float32 and of static shape")
+    return editor.call(_to_rgb if node.type == "HSVToRGB" else _to_hsv, images)
 
 
 def _larger(x: Tensor, y: Tensor) -> Tensor:
@@ -68,6 +51,3 @@ def _to_rgb(images: Tensor) -> Tensor:
     centres, signs, offsets = np.array([[3, 2, 4], [1, -1, -1], [-1, 2, 2]], "float32")
     share = _smaller(1.0, _larger(0.0, tf.abs(hue * 6 - centres) * signs + offsets))
     return (1 - saturation + saturation * share) * value
-
-
-_STEPS = {"HSVToRGB": _to_rgb, "RGBToHSV": _to_hsv}

@@ -4,13 +4,11 @@ What a NaN or a huge value becomes differs between processors, and XLA has rules
 its own. So TensorFlow casts one of each kind, and the kernel uses those answers.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import DType, Tensor
-from keras_tfdata_patch._optimizer.editing import Editor
+from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.ir import Node, Value
 from keras_tfdata_patch._optimizer.writing import fence
 
@@ -18,15 +16,20 @@ _FEWEST_VALUES = 2**15
 _ODD_VALUES = np.array([np.nan, np.inf, -np.inf], "float32")
 
 
-def truncate_on_vectors(node: Node, editor: Editor) -> Sequence[Value] | None:
-    if node.type != "Cast" or node.trusted:
-        return None
+@rule("Cast")
+def truncate_on_vectors(node: Node, editor: Editor) -> Outcome:
     (x,), (result,) = node.inputs, node.outputs
-    if x.dtype != tf.float32 or (x.size or 0) < _FEWEST_VALUES:
-        return None
-    if result.dtype == tf.int32 or (result.dtype == tf.uint8 and _fits_a_byte(x)):
-        return editor.call(_cast, x, dtype=result.dtype)
-    return None
+    if (
+        x.dtype != tf.float32
+        or result.dtype not in (tf.int32, tf.uint8)
+        or node.trusted
+    ):
+        return Declined("it is not a cast from float32 to int32 or uint8")
+    if (x.size or 0) < _FEWEST_VALUES:
+        return Declined("it has too few values, or their number is unknown")
+    if result.dtype == tf.uint8 and not _fits_a_byte(x):
+        return Declined("its values may not fit a byte")
+    return editor.call(_cast, x, dtype=result.dtype)
 
 
 def _fits_a_byte(value: Value) -> bool:

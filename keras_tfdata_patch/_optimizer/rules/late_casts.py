@@ -2,13 +2,16 @@
 
 import functools
 import math
-from collections.abc import Sequence
 
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Node, Value, dtype_attr
+from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
+from keras_tfdata_patch._optimizer.ir import (
+    Node,
+    Value,
+    dtype_attr,
+)
 
 #: Ops that only move values, with the inputs whose values they move.
 _MOVES = {
@@ -17,7 +20,6 @@ _MOVES = {
     **dict.fromkeys(("ResizeNearestNeighbor", "Transpose", "Shape"), (0,)),
     "SelectV2": (1, 2),
 }
-_CROPS = ("Slice", "StridedSlice")
 # A bilinear resize reads so many values for each that it writes.
 _READS_PER_VALUE = 4
 
@@ -28,38 +30,35 @@ def bytes_of(value: Value) -> Value | None:
     return cast.inputs[0] if cast and cast.inputs[0].dtype.name == "uint8" else None
 
 
-def cast_late(node: Node, editor: Editor) -> Sequence[Value] | None:
-    if node.type not in _MOVES:
-        return None
+@rule(*_MOVES)
+def cast_late(node: Node, editor: Editor) -> Outcome:
     inputs = list(node.inputs)
     for position in _MOVES[node.type]:
         wide = inputs[position]
         if (narrow := bytes_of(wide)) is None or not wide.may_be_large:
-            return None
+            return Declined("it does not read a large cast of bytes")
         inputs[position] = narrow
     dtype = dtype_attr(inputs[position].dtype)
     name = "Tparams" if node.type == "GatherV2" else "T"
     moved = editor.add(node.type, inputs, {**node.attrs, name: dtype})
     if node.type == "Shape":
         return [moved]
-    if node.type in _CROPS:
-        editor.rewrites["cast after a crop"] += 1
     assert wide.node is not None
     moved.shape = moved.shape.merge_with(node.outputs[0].shape)
     return [editor.add("Cast", [moved], wide.node.attrs)]
 
 
-def resize_bytes(node: Node, editor: Editor) -> Sequence[Value] | None:
+@rule("ResizeBilinear")
+def resize_bytes(node: Node, editor: Editor) -> Outcome:
     """The kernel takes each value as a float32 anyway, each time that it reads it."""
-    if node.type != "ResizeBilinear" or node.trusted:
-        return None
     (wide, size), (result,) = node.inputs, node.outputs
     narrow = bytes_of(wide)
-    if narrow is None or wide.dtype != tf.float32 or not result.is_large:
-        return None
+    if narrow is None or wide.dtype != tf.float32 or node.trusted:
+        return Declined("it does not read a cast of bytes")
+    if not result.is_large:
+        return Declined("its result is not large and of static shape")
     if wide.size and result.size and not _pays(wide.size, result.size):
-        return None
-    editor.rewrites["resized bytes, without a cast"] += 1
+        return Declined("it would cast most values more than once")
     flags = {name: flag.b for name, flag in node.attrs.items() if name != "T"}
     return editor.call(_resize, narrow, size, shape=tuple(result.shape), **flags)
 

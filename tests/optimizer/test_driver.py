@@ -1,4 +1,4 @@
-"""When the default passes run, and what they must leave as it was."""
+"""When the optimiser runs, and what it must leave as it was."""
 
 import logging
 
@@ -6,11 +6,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from comparing import SWITCH, arrays_of, compare, report_of, traced
-from helpers import Dataset, graph_of, run_python
-from keras import ops
+from comparing import SWITCH, arrays_of, assert_same_bits, compare, traced
+from helpers import Dataset, graph_of, run_python, start_seeded
+from keras import layers, ops
 
-from keras_tfdata_patch import jit_compile
+from keras_tfdata_patch import explain, jit_compile
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._optimizer import driver
 
@@ -32,10 +32,43 @@ def is_touched(dataset):
 @pytest.mark.core
 def test_import_alone_compiles_and_says_so(caplog):
     with caplog.at_level(logging.INFO, "keras_tfdata_patch"):
-        report = compare(lambda: augment, BATCHES, "default")
-    assert report.compiled
-    assert str(report) in caplog.text
+        summary = compare(lambda: augment, BATCHES, "default")
+    assert summary.compiled
+    assert str(summary) in caplog.text
     assert f"augment: not optimised, because `{SWITCH}` is 0" in caplog.text
+
+
+def test_rule_says_why_it_declines():
+    summary = traced(
+        lambda: lambda x: ops.image.rgb_to_hsv(ops.cast(x, "float64")), BATCHES
+    ).summary
+    assert "convert_on_vectors" not in summary.fired
+    assert "declined: convert_on_vectors, because the images are not" in str(summary)
+
+
+def test_results_do_not_depend_on_the_room_for_compiled_code():
+    def make():
+        steps = [
+            layers.RandomRotation(0.1),
+            layers.RandomHue(0.3),
+            layers.RandomGaussianBlur(),
+            layers.RandomContrast(0.2),
+        ]
+        return keras.Sequential(steps)
+
+    with_room, without = (traced(make, BATCHES, x) for x in ("default", "no room"))
+    assert with_room.summary.compiled
+    assert not without.summary.compiled
+    assert "use fewer sizes" in str(explain(without))
+    assert "speed" not in str(explain(with_room))
+    for got, want in zip(arrays_of(without), arrays_of(with_room), strict=True):
+        assert_same_bits(got, want)
+
+
+def test_jit_compile_overrides_the_switch(monkeypatch):
+    monkeypatch.setenv(SWITCH, "0")
+    assert not is_touched(BATCHES.map(augment))
+    assert is_touched(BATCHES.map(jit_compile(augment)))
 
 
 def test_function_without_keras_is_not_touched():
@@ -51,7 +84,7 @@ def test_switch_takes_only_0_and_1(monkeypatch):
 
 
 @pytest.mark.parametrize("how", ["default", "jit"])
-def test_state_and_captures_are_as_without_the_passes(how):
+def test_state_and_captures_are_as_without_the_optimiser(how):
     first, second = tf.Variable(2.0), tf.constant(PIXELS[:1].repeat(30, 0))
 
     def reading(x):
@@ -61,7 +94,7 @@ def test_state_and_captures_are_as_without_the_passes(how):
         plain, optimised = (
             traced(lambda f=function: f, BATCHES, each) for each in ("off", how)
         )
-        assert report_of(optimised).compiled
+        assert optimised.summary.compiled
         graphs = graph_of(plain), graph_of(optimised)
         assert [*map(id, graphs[0].external_captures)] == [
             *map(id, graphs[1].external_captures)
@@ -88,12 +121,12 @@ def test_side_effects_keep_their_order():
         return x
 
     dataset = traced(lambda: function, Dataset.from_tensors(PIXELS), "default")
-    assert report_of(dataset).compiled
+    assert dataset.summary.compiled
     list(dataset)
     assert calls == ["first", "second", "third"]
 
 
-def test_function_runs_as_it_is_if_xla_refuses(monkeypatch):
+def test_crash_raises_in_strict_mode_and_else_leaves_the_function_as_it_is(monkeypatch):
     def refuse(*_):
         raise RuntimeError("no XLA here")
 
@@ -101,8 +134,11 @@ def test_function_runs_as_it_is_if_xla_refuses(monkeypatch):
         return ops.cast(x[:, 3:], "float32") * np.float32([1, 2, 3]) // 5
 
     monkeypatch.setattr(graph_internals, "lower_to_hlo", refuse)
+    with pytest.raises(RuntimeError, match="no XLA here"):
+        BATCHES.map(function)
+    monkeypatch.delenv(driver.STRICT)
     dataset = traced(lambda: function, BATCHES, "default")
-    assert "no XLA here" in report_of(dataset).skipped
+    assert "no XLA here" in dataset.summary.skipped
     assert not is_touched(dataset)
     np.testing.assert_array_equal(
         arrays_of(dataset)[0], PIXELS[:4, 3:] * [1, 2, 3] // 5
@@ -112,7 +148,7 @@ def test_function_runs_as_it_is_if_xla_refuses(monkeypatch):
 def test_huge_graph_is_left_alone(monkeypatch):
     monkeypatch.setattr(driver, "MOST_OPS", 10)
     dataset = traced(lambda: augment, BATCHES, "default")
-    assert "the limit is 10" in report_of(dataset).skipped
+    assert "the limit is 10" in dataset.summary.skipped
     assert not is_touched(dataset)
 
 
@@ -137,7 +173,7 @@ def test_snapshot_is_found_again(draws, tmp_path):
             return ops.image.rgb_to_hsv(x * np.float32([1, 2, scale]))
 
         dataset = traced(lambda: function, BATCHES.shuffle(2), "default")
-        assert report_of(dataset).compiled
+        assert dataset.summary.compiled
         list(dataset.snapshot(str(tmp_path)))
         return len(list(tmp_path.iterdir()))
 
@@ -148,10 +184,9 @@ def test_jit_compile_leaves_the_seeds_of_tensorflow_alone():
     def function(x):
         return ops.cast(x[:, 7:], "float32") * np.float32([1, 2, 3]) // 41
 
-    tf.random.set_seed(1)
+    start_seeded(1)
     expected = tf.random.normal(())
-    tf.random.set_seed(1)
-    assert report_of(BATCHES.map(jit_compile(function))).compiled
+    assert traced(lambda: function, BATCHES, "jit").summary.compiled
     drawn = tf.random.normal(())
     tf.random.set_seed(None)
     assert drawn == expected

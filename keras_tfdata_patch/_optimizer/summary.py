@@ -5,33 +5,33 @@ import dataclasses
 from collections.abc import Iterable
 
 
-@dataclasses.dataclass(frozen=True)
-class Report:
-    """It goes to the log at level `INFO`, and into the record of the trace."""
+@dataclasses.dataclass
+class Summary:
+    """It is the argument of a log record at level `INFO`."""
 
     #: The function, such as `"augment"` or `"jit_compile(augment)"`.
     name: str
     #: Why the function runs as it was written, if it does.
     skipped: str | None = None
-    #: Each kind of rewrite, once for each time that it was made.
-    rewrites: tuple[str, ...] = ()
+    #: The name of each rule or pass, once for each time that it fired.
+    fired: list[str] = dataclasses.field(default_factory=list)
+    #: The name of a rule or pass, and why it left a large op as it was.
+    declined: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     #: The types of the ops in each XLA kernel.
-    compiled: tuple[tuple[str, ...], ...] = ()
-    #: Reasons, each with the types of the large ops that it kept out of XLA.
-    left_out: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    compiled: list[list[str]] = dataclasses.field(default_factory=list)
+    #: What the user can do about speed that is lost. `explain` shows it.
+    advice: list[str] = dataclasses.field(default_factory=list)
 
     def __str__(self) -> str:
         if self.skipped:
             lines = [f"{self.name}: not optimised, because {self.skipped}"]
         else:
             lines = [f"{self.name}: {len(self.compiled)} part(s) compiled"]
-        lines += [f"  rewritten: {line}" for line in _counted(self.rewrites)]
+        lines += [f"  fired: {line}" for line in _counted(self.fired)]
         parts = (f"({', '.join(_counted(types))})" for types in self.compiled)
         lines += [f"  compiled: {line}" for line in _counted(parts)]
-        lines += [
-            f"  not compiled ({reason}): {', '.join(_counted(types))}"
-            for reason, types in self.left_out
-        ]
+        reasons = (f"{name}, because {reason}" for name, reason in self.declined)
+        lines += [f"  declined: {line}" for line in _counted(reasons)]
         return "\n".join(lines)
 
 

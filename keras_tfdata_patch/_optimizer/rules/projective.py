@@ -4,18 +4,15 @@ TensorFlow's kernel finds the source of a pixel again for each channel, one at a
 time. This takes the same steps in the same order, on vectors, once per pixel.
 """
 
-import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import DType, Tensor
-from keras_tfdata_patch._optimizer import trials
-from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Node, Value
-from keras_tfdata_patch._optimizer.passes.late_casts import bytes_of
+from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
+from keras_tfdata_patch._optimizer.ir import Node
+from keras_tfdata_patch._optimizer.rules.late_casts import bytes_of
 from keras_tfdata_patch._optimizer.writing import fence
 
 # A frame of the fill value, wide enough for both neighbours of a point outside.
@@ -26,28 +23,23 @@ _LARGEST_NUMBER = 2.0**20
 _BYTES = {number.tobytes() for number in np.arange(256, dtype="float32")}
 
 
-def spell_out(node: Node, editor: Editor) -> Sequence[Value] | None:
-    if node.type != "ImageProjectiveTransformV3":
-        return None
+@rule("ImageProjectiveTransformV3")
+def warp_on_vectors(node: Node, editor: Editor) -> Outcome:
     (images, transforms, _, fill), (result,) = node.inputs, node.outputs
-    if (
-        not (result.is_large and images.size and transforms.size)
-        or images.size > tf.int32.max // 32
-        or max(*images.shape[1:3], *result.shape[1:3]) > _LONGEST_SIDE
-        or images.dtype not in (tf.float32, tf.uint8, tf.int32)
-        or transforms.shape not in ((1, 8), (images.shape[0], 8))
-        or fill.shape.rank != 0
-    ):
-        return None
     mode = node.attrs["fill_mode"].s.decode()
     interpolation = node.attrs["interpolation"].s.decode()
-    if interpolation != "NEAREST" and images.dtype != tf.float32:
-        return None
-    if editor.exact and not _is_exact(mode, interpolation):
-        return None
+    if not (result.is_large and images.size and transforms.size):
+        return Declined("the images are not large and of static shape")
+    sides = *images.shape[1:3], *result.shape[1:3]
+    if images.size > tf.int32.max // 32 or max(sides) > _LONGEST_SIDE:
+        return Declined("an index could overflow")
+    if transforms.shape not in ((1, 8), (images.shape[0], 8)) or fill.shape.rank != 0:
+        return Declined("its arguments are an error, which must be raised")
+    picks = interpolation == "NEAREST" and images.dtype in (tf.uint8, tf.int32)
+    if images.dtype != tf.float32 and not picks:
+        return Declined("it neither reads float32 nor picks integers")
     if fill.constant is not None and fill.constant.tobytes() in _BYTES:
         images = bytes_of(images) or images
-    editor.rewrites["ImageProjectiveTransformV3 on vectors"] += 1
     return editor.call(
         _warp_if_tame,
         images,
@@ -57,18 +49,6 @@ def spell_out(node: Node, editor: Editor) -> Sequence[Value] | None:
         mode=mode,
         interpolation=interpolation,
         dtype=result.dtype,
-    )
-
-
-@functools.cache
-def _is_exact(mode: str, interpolation: str) -> bool:
-    scales = np.array([3, 3, 20, 3, 3, 20, 0.1, 0.1], "float32")
-    inputs = trials.noise(8, 11, 13, 3), trials.noise(8, 8) * scales, trials.noise()
-    settings = (17, 19), mode, interpolation, tf.float32
-    return trials.agree(
-        lambda x, transforms, fill: _kernel(x, transforms, fill, *settings),
-        lambda x, transforms, fill: _warp(x, transforms, fill, *settings),
-        inputs,
     )
 
 

@@ -1,7 +1,8 @@
 """Asks TensorFlow for the shapes of a node's outputs, and for small constants."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +12,8 @@ from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer.ir import Array, Attributes, Node, Value
 
 _LARGEST_CONSTANT = 2**12
+#: TensorFlow looks through these for the sizes that are known in a shape.
+_MOVE_SIZES = ("Cast", "ConcatV2", "Identity", "Pack", "Shape", "StridedSlice")
 
 
 def fingerprint(attrs: Attributes) -> Hashable:
@@ -26,7 +29,9 @@ def kind(value: Value) -> Hashable:
 
 def describe(value: Value) -> Hashable:
     """Equal for two values of which the same is known."""
-    return kind(value), None if value.constant is None else value.constant.tobytes()
+    if value.constant is not None:
+        return kind(value), value.constant.tobytes()
+    return kind(value), None if value.stand_in is None else value.stand_in.name
 
 
 def _is_small(value: Value) -> bool:
@@ -43,34 +48,31 @@ class Inference:
         self._answers: dict[Hashable, list[Value]] = {}
 
     def outputs(
-        self, op_type: str, inputs: Sequence[Value], attrs: Attributes
+        self, node: Node, known: Callable[[Value], Value] = lambda value: value
     ) -> list[Value]:
-        """What is known of the outputs. Raises `ValueError` if the inputs clash."""
-        key = op_type, fingerprint(attrs), *map(describe, inputs)
+        """What follows from the inputs of `node`. Raises `ValueError` if they clash."""
+        if node.branches:
+            sides = zip(*(map(known, b.outputs) for b in node.branches), strict=True)
+            return list(map(_any_of, sides))
+        inputs = list(map(known, node.inputs))
+        key = node.type, fingerprint(node.attrs), *map(describe, inputs)
         if key not in self._answers:
             with self._scratch.as_default():
                 tensors = [self._stand_in(value) for value in inputs]
-                results = graph_internals.add_op(op_type, tensors, attrs)
+                results = graph_internals.add_op(node.type, tensors, node.attrs)
             is_known = all(value.constant is not None for value in inputs)
             self._answers[key] = [self._answer(x, is_known) for x in results]
         return [dataclasses.replace(value) for value in self._answers[key]]
 
     def refine(self, node: Node) -> None:
         """Adds to what is known of the outputs of `node`, making them if need be."""
-        if node.pinned or node.function:
+        if node.outputs and not self._may_learn(node):
             return
-        if node.branches:
-            for index, value in enumerate(node.outputs):
-                shape, *others = (b.outputs[index].shape for b in node.branches)
-                for other in others:
-                    shape = shape.most_specific_compatible_shape(other)
-                value.shape = value.shape.merge_with(shape)
-        elif not node.outputs or self._may_learn(node):
-            answers = self.outputs(node.type, node.inputs, node.attrs)
-            node.outputs = node.outputs or answers
-            for value, answer in zip(node.outputs, answers, strict=True):
-                value.shape = value.shape.merge_with(answer.shape)
-                value.node, value.constant = node, answer.constant
+        answers = self.outputs(node)
+        node.outputs = node.outputs or answers
+        for value, answer in zip(node.outputs, answers, strict=True):
+            value.shape, value.node = value.shape.merge_with(answer.shape), node
+            value.constant, value.stand_in = answer.constant, answer.stand_in
 
     @staticmethod
     def _may_learn(node: Node) -> bool:
@@ -82,6 +84,8 @@ class Inference:
         )
 
     def _stand_in(self, value: Value) -> Tensor:
+        if value.stand_in is not None:
+            return value.stand_in
         key = describe(value)
         if key not in self._inputs:
             self._inputs[key] = (
@@ -101,4 +105,12 @@ class Inference:
             constant = graph_internals.try_evaluate_constant(tensor)
         if constant is not None:
             value.constant = np.asarray(constant, value.dtype.as_numpy_dtype)
+        elif tensor.op.type in _MOVE_SIZES and _is_small(value):
+            value.stand_in = tensor if value.dtype.is_integer else None
         return value
+
+
+def _any_of(values: Sequence[Value]) -> Value:
+    shapes = (value.shape for value in values)
+    shape = functools.reduce(tf.TensorShape.most_specific_compatible_shape, shapes)
+    return Value(values[0].dtype, shape)

@@ -1,12 +1,10 @@
 """Makes histograms by counting, not by comparing each value with each bin."""
 
-from collections.abc import Sequence
-
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import DType, Tensor
-from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Node, Value
+from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
+from keras_tfdata_patch._optimizer.ir import Node
 
 # Up to here a sum of ones is exact in float32, in any order.
 _MOST_COUNTED = 2**24
@@ -20,26 +18,27 @@ def count(indices: Tensor, bins: int) -> Tensor:
     return tf.reshape(counts, [bins])
 
 
-def count_one_hots(node: Node, editor: Editor) -> Sequence[Value] | None:
+@rule("Sum")
+def count_one_hots(node: Node, editor: Editor) -> Outcome:
     """For `sum(one_hot(indices), axis=-2)`."""
-    if node.type != "Sum" or node.attrs["keep_dims"].b:
-        return None
     hot, axes = node.inputs
-    one_hot = hot.made_by("OneHot")
-    if not one_hot or not hot.is_large or hot.shape.rank < 2 or axes.constant is None:
-        return None
+    if not (one_hot := hot.made_by("OneHot")) or not hot.is_large:
+        return Declined("it does not add large one-hots of static shape")
     indices, _, on, off = one_hot.inputs
     last = hot.shape.rank - 1
-    if (
-        hot.dtype not in (tf.float32, tf.float64, tf.int32, tf.int64)
-        or one_hot.attrs["axis"].i not in (-1, last)
-        or list(axes.constant.ravel() % hot.shape.rank) != [last - 1]
-        or not (on.constant == 1 and off.constant == 0)
-        or hot.shape[-2] > _MOST_COUNTED
-        or (node.outputs[0].size or 0) >= tf.int32.max
+    if one_hot.attrs["axis"].i not in (-1, last) or (on.constant, off.constant) != (
+        1,
+        0,
     ):
-        return None
-    editor.rewrites["a histogram by counting"] += 1
+        return Declined("they are not ones and zeros along the last axis")
+    if axes.constant is None or [*axes.constant.ravel() % (last + 1)] != [last - 1]:
+        return Declined("it does not add along the axis before the last")
+    if node.attrs["keep_dims"].b:
+        return Declined("it keeps that axis")
+    if hot.dtype not in (tf.float32, tf.float64, tf.int32, tf.int64):
+        return Declined("the sum may round or overflow in this dtype")
+    if hot.shape[-2] > _MOST_COUNTED or (node.outputs[0].size or 0) >= tf.int32.max:
+        return Declined("there are too many to count")
     return editor.call(_count_rows, indices, bins=hot.shape[-1], dtype=hot.dtype)
 
 

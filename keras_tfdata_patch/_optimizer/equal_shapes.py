@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._optimizer import xla_ops
-from keras_tfdata_patch._optimizer.inference import Inference
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
+from keras_tfdata_patch._optimizer.shape_inference import Inference
 
 #: They may move the sizes that `Shape` gives, and compute nothing from them.
 _MOVE_SIZES = ("ConcatV2", "GatherV2", "Pack", "Shape", "StridedSlice", "Unpack")
@@ -31,7 +31,7 @@ _PASS_SIZES_ON = {
 _GAP = 200
 
 
-class Sizes:
+class EqualShapes:
     """Looks at the block as it is when the first question is asked."""
 
     def __init__(self, block: Block, inference: Inference) -> None:
@@ -94,7 +94,7 @@ class Sizes:
             if real.constant is None and stand_in.constant is not None:
                 trusted |= {n for n in stand_in.constant.ravel().tolist() if n > 1000}
         with contextlib.suppress(ValueError):  # Two sizes may or may not be equal.
-            answers = self._inference.outputs(node.type, inputs, node.attrs)
+            answers = self._inference.outputs(node, self._stand_in)
             for value, answer in zip(node.outputs, answers, strict=True):
                 self._record(value, answer.shape, trusted)
                 if node.type in _MOVE_SIZES and value.dtype == tf.int32:

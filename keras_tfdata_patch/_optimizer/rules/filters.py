@@ -1,14 +1,15 @@
-"""Blurring and sharpening, as sums of shifted rows."""
+"""Blurring and sharpening.
 
-from collections.abc import Sequence
+TensorFlow's kernel works on vectors of channels, and pays per pixel and tap to fill
+them.
+"""
 
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Node, Value
-from keras_tfdata_patch._optimizer.passes import depthwise
-from keras_tfdata_patch._optimizer.passes.late_casts import bytes_of
+from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
+from keras_tfdata_patch._optimizer.ir import FEW_CHANNELS, Node
+from keras_tfdata_patch._optimizer.rules.late_casts import bytes_of
 from keras_tfdata_patch._optimizer.writing import fence
 
 # XLA's time to compile grows with the terms of a sum.
@@ -17,15 +18,51 @@ _FEW_TAPS = 9
 _ROUNDING = 2**-20
 
 
-def lower_depthwise(node: Node, editor: Editor) -> Sequence[Value] | None:
-    if (padding := depthwise.image_filter_padding(node)) is None:
-        return None
-    height, width = node.inputs[1].shape[:2]
-    if not (height and width) or max(height, width) > _MOST_TAPS:
-        return None
-    editor.rewrites["lowered DepthwiseConv2dNative"] += 1
+def _padding(node: Node) -> str | Declined:
+    """The padding, if `node` filters each channel of images with stride 1."""
     images, kernel = node.inputs
+    steps = {*node.attrs["strides"].list.i, *node.attrs["dilations"].list.i}
+    padding = node.attrs["padding"].s.decode()
+    if not images.is_large or images.dtype != tf.float32:
+        return Declined("the images are not large, float32 and of static shape")
+    if node.attrs["data_format"].s != b"NHWC" or images.shape[-1] > FEW_CHANNELS:
+        return Declined("the last axis does not hold a few channels")
+    if kernel.shape.rank != 4 or kernel.shape[2:] != (images.shape[-1], 1):
+        return Declined("it does not have one filter for each channel")
+    if steps != {1} or padding not in ("SAME", "VALID"):
+        return Declined("it has strides, dilations or a padding of its own")
+    return padding
+
+
+@rule("DepthwiseConv2dNative")
+def add_shifted_rows(node: Node, editor: Editor) -> Outcome:
+    if isinstance(padding := _padding(node), Declined):
+        return padding
+    images, kernel = node.inputs
+    if not kernel.size or max(kernel.shape[:2]) > _MOST_TAPS:
+        return Declined("the filter is large, or its size varies")
     return editor.call(_filter, bytes_of(images) or images, kernel, padding=padding)
+
+
+@rule("DepthwiseConv2dNative")
+def batch_as_channels(node: Node, editor: Editor) -> Outcome:
+    if isinstance(padding := _padding(node), Declined):
+        return padding
+    if node.inputs[0].shape[0] == 1:
+        return Declined("there is one image")
+    return editor.call(_filter_as_one_image, *node.inputs, padding=padding)
+
+
+def _filter_as_one_image(images: Tensor, kernel: Tensor, padding: str) -> Tensor:
+    batch, height, width, channels = images.shape
+    wide = tf.transpose(images, (1, 2, 0, 3))
+    wide = tf.reshape(wide, (1, height, width, batch * channels))
+    kernels = tf.tile(kernel, (1, 1, batch, 1))
+    wide = tf.nn.depthwise_conv2d(wide, kernels, (1, 1, 1, 1), padding)
+    if padding == "VALID":
+        height, width = tf.unstack(tf.shape(wide)[1:3])
+    wide = tf.reshape(wide, (height, width, batch, channels))
+    return tf.transpose(wide, (2, 0, 1, 3))
 
 
 def _filter(images: Tensor, kernel: Tensor, padding: str) -> Tensor:

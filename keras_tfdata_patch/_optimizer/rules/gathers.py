@@ -5,46 +5,39 @@ smallest and the largest index, which raises its usual error.
 """
 
 import math
-from collections.abc import Sequence
 
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Node, Value
+from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
+from keras_tfdata_patch._optimizer.ir import FEW_CHANNELS, Node
 from keras_tfdata_patch._optimizer.writing import fence
 
-_LONGEST_SLICE = 4
 _FEWEST_VALUES = 2**15
 _DTYPES = (tf.float32, tf.float64, tf.int32, tf.int64, tf.uint8)
 
 
-def check_then_gather(node: Node, editor: Editor) -> Sequence[Value] | None:
-    if node.type not in ("GatherNd", "GatherV2") or node.trusted:
-        return None
+@rule("GatherNd", "GatherV2")
+def check_then_gather(node: Node, editor: Editor) -> Outcome:
     (params, indices, *axes), (result,) = node.inputs, node.outputs
-    if (
-        (result.size or 0) < _FEWEST_VALUES
-        or not (params.size and indices.size and params.size < tf.int32.max)
-        or indices.constant is not None
-        or indices.dtype not in (tf.int32, tf.int64)
-        or params.dtype not in _DTYPES
-    ):
-        return None
+    if node.trusted or indices.constant is not None:
+        return Declined("its indices need no check as it runs")
+    if not (params.size and indices.size) or any(x.constant is None for x in axes):
+        return Declined("its shapes or its axis are not static")
+    if (result.size or 0) < _FEWEST_VALUES or params.size >= tf.int32.max:
+        return Declined("it gathers too few values, or from too many")
+    if indices.dtype not in (tf.int32, tf.int64) or params.dtype not in _DTYPES:
+        return Declined("XLA lacks its dtype, or is slower in it")
+    axis = int(axes[0].constant) % params.shape.rank if axes else indices.shape[-1] - 1
+    if math.prod(params.shape[axis + 1 :]) > FEW_CHANNELS:
+        return Declined("TensorFlow copies long slices quickly")
     if node.type == "GatherNd":
-        policy = node.attrs.get("bad_indices_policy")
-        depth = indices.shape[-1]
-        if (policy and policy.s) or math.prod(params.shape[depth:]) > _LONGEST_SLICE:
-            return None
+        if (policy := node.attrs.get("bad_indices_policy")) and policy.s:
+            return Declined("it has a policy for bad indices")
         return editor.call(_gather_nd, params, indices)
-    if axes[0].constant is None:
-        return None
-    axis = int(axes[0].constant) % params.shape.rank
-    if math.prod(params.shape[axis + 1 :]) > _LONGEST_SLICE:
-        return None
     batch_dims = node.attrs["batch_dims"].i
     if batch_dims < 0 or params.shape[:batch_dims] != indices.shape[:batch_dims]:
-        return None
+        return Declined("its batch axes are counted from the end, or differ")
     return editor.call(_gather, params, indices, axis=axis, batch_dims=batch_dims)
 
 

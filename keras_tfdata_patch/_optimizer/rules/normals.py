@@ -1,14 +1,13 @@
 """Large draws of normal noise: TensorFlow's own numbers, computed on vectors."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import DType, Tensor
-from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Node, Value
+from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
+from keras_tfdata_patch._optimizer.ir import Node
 from keras_tfdata_patch._optimizer.writing import fence
 
 _FEWEST_VALUES = 2**16
@@ -21,18 +20,15 @@ _HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
 _PHILOX = (tf.random.Algorithm.PHILOX.value, tf.random.Algorithm.AUTO_SELECT.value)
 
 
-def lower_normal(node: Node, editor: Editor) -> Sequence[Value] | None:
-    if node.type != "StatelessRandomNormalV2":
-        return None
+@rule("StatelessRandomNormalV2")
+def draw_on_vectors(node: Node, editor: Editor) -> Outcome:
     (_, key, counter, algorithm), (result,) = node.inputs, node.outputs
-    if (
-        result.dtype != tf.float32
-        or not _FEWEST_VALUES <= (result.size or 0) < tf.int32.max
-        or algorithm.constant not in _PHILOX
-        or (key.shape, counter.shape) != ((1,), (2,))
-    ):
-        return None
-    editor.rewrites["lowered StatelessRandomNormalV2"] += 1
+    if result.dtype != tf.float32:
+        return Declined("it does not draw float32")
+    if not _FEWEST_VALUES <= (result.size or 0) < tf.int32.max:
+        return Declined("it draws too few values, too many, or an unknown number")
+    if algorithm.constant not in _PHILOX or (key.shape, counter.shape) != ((1,), (2,)):
+        return Declined("its generator is not Philox")
     return editor.call(_normal, key, counter, shape=tuple(result.shape))
 
 

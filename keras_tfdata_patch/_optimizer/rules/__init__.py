@@ -1,0 +1,1 @@
+"""Rewrites of one op each. `driver.py` lists them."""
