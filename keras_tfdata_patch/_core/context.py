@@ -99,8 +99,10 @@ class Trace:
     staleness_checks: list[Callable[[], None]] = dataclasses.field(default_factory=list)
     #: What `explain` says of it, in order and once each.
     notes: dict[tuple[Topic, str], None] = dataclasses.field(default_factory=dict)
-    #: What the optimiser did with it.
-    reports: list[object] = dataclasses.field(default_factory=list)
+    #: The optimiser has rewritten it.
+    is_optimized: bool = False
+    #: Where it loses speed, and what the user can do about that.
+    reports: list[str] = dataclasses.field(default_factory=list)
 
     def and_parents(self) -> Iterator["Trace"]:
         trace: Trace | None = self

@@ -42,7 +42,7 @@ def record_stage(original: Function) -> Function:
 
 def _is_optimised(stage: Stage) -> bool:
     traces = (trace for each in stage.upstream() for trace in each.traces)
-    return any(not getattr(x, "skipped", None) for t in traces for x in t.reports)
+    return any(trace.is_optimized for trace in traces)
 
 
 def _made_by(stage: Stage) -> Any:
