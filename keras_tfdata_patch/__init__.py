@@ -15,9 +15,9 @@ __version__ = "0.2.0"
 
 with _install.explaining_failure():
     from keras_tfdata_patch._core.scopes import native_scope, tensorflow_scope
-    from keras_tfdata_patch._data_layer import DataLayer
     from keras_tfdata_patch._datasets.epochs import set_epoch
     from keras_tfdata_patch._explain import explain
+    from keras_tfdata_patch._loaders.data_layer import DataLayer
     from keras_tfdata_patch._optimizer.jit import jit_compile
     from keras_tfdata_patch._testing import assert_matches_eager
     from keras_tfdata_patch._values.inference import compute_output_spec

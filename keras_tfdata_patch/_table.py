@@ -4,6 +4,7 @@ from keras_tfdata_patch import (
     _core,
     _datasets,
     _fixes,
+    _loaders,
     _optimizer,
     _random,
     _routing,
@@ -15,9 +16,10 @@ PATCHES = (
     *_core.PATCHES,
     *_routing.PATCHES,
     *_optimizer.PATCHES,  # Before `_datasets`, which must see the user's function.
+    *_random.PATCHES,  # Before `_datasets`, which must see only the last trace.
     *_datasets.PATCHES,
-    *_random.PATCHES,
     *_weights.PATCHES,
     *_fixes.PATCHES,
     *_values.PATCHES,
+    *_loaders.PATCHES,
 )

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import pytest
 from helpers import (
+    NATIVE,
     Dataset,
     collect,
     count_distinct,
@@ -25,6 +26,7 @@ from keras_tfdata_patch import DataLayer
 
 pytestmark = pytest.mark.core
 ZEROS = np.zeros(4, "float32")
+FORKED = []
 
 
 @keras.saving.register_keras_serializable("tests")
@@ -227,3 +229,66 @@ def test_copies_for_each_task_draw_anew_and_stay_paired():
         )
     assert count_distinct(pairs) == 4
     np.testing.assert_array_equal(pairs[:, 0], pairs[:, 1])
+
+
+@keras.saving.register_keras_serializable("tests")
+class Nested(DataLayer):
+    """It draws only through layers, one of which is made late."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.early = keras.layers.GaussianNoise(1.0, seed=1)
+
+    def build(self, input_shape):
+        self.late = keras.Sequential([keras.layers.GaussianNoise(1.0, seed=2)])
+
+    def call(self, x):
+        drawn = [layer(x, training=True) for layer in (self.early, self.late)]
+        return ops.stack([*drawn, keras.random.normal((4,))])
+
+
+def test_layers_inside_draw_apart_in_threads():
+    layer = Nested()
+    with ThreadPoolExecutor(8) as pool:
+        draws = list(pool.map(lambda x: to_numpy(layer(x)), [ZEROS] * 100))
+    assert count_distinct(np.concatenate(draws)) == 300
+
+
+@only_on("torch")
+def test_layers_inside_draw_apart_in_loader_workers():
+    import torch
+
+    layer = Nested()
+    layer(ZEROS)
+    loader = torch.utils.data.DataLoader(
+        [ZEROS] * 4, None, num_workers=2, collate_fn=layer
+    )
+    assert count_distinct(np.concatenate([*loader, *loader])) == 24
+
+
+def test_copies_for_each_task_of_a_thread_pool_draw_anew_inside_any_model():
+    layers = keras.Sequential([Noise(seed=1)]), Noise(seed=1)
+    task = pickle.dumps(layers)
+    with ThreadPoolExecutor(2) as pool:
+        pairs = np.stack(
+            list(pool.map(lambda x: call_each(pickle.loads(x)), [task] * 4))
+        )
+    assert count_distinct(pairs) == 4
+    np.testing.assert_array_equal(pairs[:, 0], pairs[:, 1])
+
+
+def test_pickle_of_an_ordinary_layer_does_not_name_this_package():
+    assert b"keras_tfdata_patch" not in pickle.dumps(keras.layers.Dense(1))
+
+
+@pytest.mark.skipif(NATIVE == "torch", reason="PyTorch computes after a fork.")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_worker_is_refused_where_it_would_hang():
+    layer, fork = Noise(seed=0), multiprocessing.get_context("fork")
+    with fork.Pool(1, FORKED.append, [layer]) as pool:
+        with pytest.raises(RuntimeError, match="spawn"):
+            pool.apply_async(call_forked).get(60)
+
+
+def call_forked():
+    return call_each(FORKED)

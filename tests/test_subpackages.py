@@ -47,14 +47,14 @@ package.compute_output_spec = _values.inference.compute_output_spec
 
 def test_data_layer_with_no_patches():
     set_up = """
-from keras_tfdata_patch._data_layer import DataLayer
+from keras_tfdata_patch._loaders.data_layer import DataLayer
 package.DataLayer = DataLayer
 """
     tests = """
         saves_and_loads copy_draws grain_threads each_thread
-        loader_workers unless_told_otherwise
+        loader_workers_and_epochs unless_told_otherwise
     """
     assert run_alone(set_up, "test_data_layer.py", tests.split()) == (
-        {"_data_layer"},
+        {"_loaders"},
         0,
     )

@@ -87,6 +87,8 @@ class Trace:
     dataset: Dataset | None = None
     #: A scalar that differs at each execution. It is made by the first draw.
     key: Tensor | None = None
+    #: The index of each `vectorized_map` whose function is being traced.
+    row_indices: list[Tensor] = dataclasses.field(default_factory=list)
     #: The generators that it draws from, and how.
     draws: list[Any] = dataclasses.field(default_factory=list)
     #: The number of shards and the index, for each `shard` in it.

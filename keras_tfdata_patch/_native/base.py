@@ -34,6 +34,8 @@ class Adapter:
     hides_writes = False
     #: A step that is compiled for an accelerator can read a variable on the CPU.
     steps_read_cpu_state = True
+    #: It can compute in a process that was forked after it had started.
+    survives_fork = False
     #: The dtype in which it adds up uint8.
     uint8_accumulator = "uint32"
     #: How many fields of noise `elastic_transform` draws for its two axes.

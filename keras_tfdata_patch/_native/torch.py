@@ -31,6 +31,7 @@ class _Torch(Adapter):
     shape_types = (*Adapter.shape_types, torch.Size)
     hides_writes = True
     guards_compiled_code = True
+    survives_fork = True
     uint8_accumulator = "int32"
     elastic_fields = 2
 

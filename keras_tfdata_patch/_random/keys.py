@@ -1,5 +1,6 @@
 """The key of an execution: a number that differs each time a graph runs."""
 
+import functools
 import itertools
 
 import tensorflow as tf
@@ -45,7 +46,7 @@ def execution_key() -> Tensor:
     for graph in captures.enclosing_graphs()[1:]:
         if not isinstance(graph, tf_internals.CondBranchFuncGraph):
             key = fold(key, graph.inputs[0])  # TensorFlow's own loop counter.
-    return key
+    return functools.reduce(fold, trace.row_indices, key)
 
 
 def _new_key(trace: Trace) -> Tensor:

@@ -2,93 +2,38 @@
 
 import contextlib
 import copy
-import itertools
-import multiprocessing
 import os
-import secrets
-import sys
 import threading
-import weakref
-from typing import Any, Self
+from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import context, dtypes, generators, tensors
+from keras_tfdata_patch._core import context, dtypes, tensors
+from keras_tfdata_patch._loaders import workers
+from keras_tfdata_patch._loaders.workers import WorkerSeedGenerator
 from keras_tfdata_patch._native import native
 
 _build_lock = threading.RLock()
-_thread_numbers = itertools.count()
-_this_thread = threading.local()
-_process_entropy: dict[int, int] = {}
-#: Moves on with each draw from a generator that was sent to this process.
-_draws_by_copies = [0]
+#: The process that made the first layer, and so started the backend.
+_started_in: list[int] = []
 
 
-def _loader_process(home: int) -> int | None:
-    """A number for this loader process and epoch, or `None` if it is not one."""
-    torch_data = sys.modules.get("torch.utils.data")
-    if torch_data and (worker := torch_data.get_worker_info()):
-        return worker.seed  # New each epoch, and set by `torch.manual_seed`.
-    if multiprocessing.current_process().daemon or os.getpid() != home:
-        return _process_entropy.setdefault(os.getpid(), secrets.randbits(63))
-    return None
-
-
-def _loader_thread(home: weakref.ref[threading.Thread]) -> int | None:
-    """A number for this loader thread, or `None` if it is not one."""
-    if threading.current_thread() in (threading.main_thread(), home()):
-        return None
-    if not hasattr(_this_thread, "number"):
-        _this_thread.number = next(_thread_numbers)
-    return _this_thread.number
-
-
-class _WorkerSeedGenerator(keras.random.SeedGenerator):
-    """A generator with a stream of its own for each loader thread and process.
-
-    Threads would race for the one counter, and processes would each advance a
-    copy of it. Equal generators still draw alike within a worker.
-    """
-
-    def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
-        super().__init__(seed, **kwargs)
-        self._base_seed: int | None = None
-        self._home_process = os.getpid()
-        self._home_thread = weakref.ref(threading.current_thread())
-        self._draws: dict[tuple[int | None, ...], int] = {}
-        self._copy: tuple[int, ...] = ()
-
-    def mark_as_copy(self) -> None:
-        """Gives it a stream that the copies for earlier tasks have not used.
-
-        Copies that arrive together, as for images and masks, get the same one.
-        """
-        name = multiprocessing.current_process().name
-        self._copy = (*_draws_by_copies, *name.encode())
-
-    def next(self, ordered: bool = True) -> Any:
-        if _is_being_traced([]) or keras_internals.get_stateless_scope() is not None:
-            return super().next(ordered)
-        process = _loader_process(self._home_process)
-        worker = process, _loader_thread(self._home_thread), *self._copy
-        if worker == (None, None) or context.routing():
-            return super().next(ordered)
-        _draws_by_copies[0] += bool(self._copy)
-        count = self._draws[worker] = self._draws.get(worker, 0) + 1
-        if self._base_seed is None:  # Once, since JAX's `fit` may hold the state.
-            self._base_seed = generators.base_seed(self)
-        stream = generators.mix(self._base_seed, *worker) % (2**31 - 2)
-        return keras.ops.convert_to_tensor([stream, count], dtype=self.state.dtype)
+def _refuse_after_fork() -> None:
+    if not _started_in:
+        _started_in.append(os.getpid())
+    elif _started_in[0] != os.getpid() and not native.survives_fork:
+        raise RuntimeError(
+            f"A `DataLayer` cannot run in a forked process: the '{native.name}' "
+            "backend has lost its threads there, and would hang. Start the workers "
+            'with `spawn`, as in `DataLoader(..., multiprocessing_context="spawn")`.'
+        )
 
 
 def _is_being_traced(leaves: list[Any]) -> bool:
     return (
-        native.is_compiling()
-        or not tf.executing_eagerly()
-        or keras_internals.in_symbolic_scope()
+        workers.is_being_traced()
         or any(isinstance(leaf, keras.KerasTensor) for leaf in leaves)
         or any(map(native.is_tracer, leaves))
     )
@@ -117,7 +62,7 @@ class DataLayer(keras.Layer):
     whose dtype the backend lacks, such as strings, or int64 on JAX, reaches
     `call` as a NumPy array.
 
-    Write `call` with `keras.ops`, and draw with `seed=self.seed_generator`.
+    Write `call` with `keras.ops` and layers, and draw with `seed=self.seed_generator`.
     The layer then works in `tf.data`, in Grain, in PyTorch's `DataLoader` and
     in a model, and no thread, worker or epoch repeats another's draws.
 
@@ -150,6 +95,7 @@ class DataLayer(keras.Layer):
                 "`device` must be a name such as 'cpu' or 'gpu:0', or `None` to "
                 f"run where the model does. Received: device={device!r}"
             )
+        _refuse_after_fork()
         kwargs.setdefault("autocast", False)
         super().__init__(**kwargs)
         self.seed = seed
@@ -157,7 +103,8 @@ class DataLayer(keras.Layer):
         device_is_cpu = str(device).lower().startswith("cpu")
         # A forked worker cannot read an accelerator, and a draw would wait for it.
         with self._on_device(native.steps_read_cpu_state and device_is_cpu):
-            self.seed_generator = _WorkerSeedGenerator(seed, name="seed_generator")
+            generator = keras.random.SeedGenerator(seed, name="seed_generator")
+        self.seed_generator = WorkerSeedGenerator.adopt(generator, workers.Home.here())
         self._convert_input_args = False
 
     def _on_device(self, wanted: bool = True) -> contextlib.AbstractContextManager[Any]:
@@ -173,9 +120,24 @@ class DataLayer(keras.Layer):
                 keras.tree.flatten((args, kwargs))
             ):
                 return super().__call__(*args, **kwargs)
+            _refuse_after_fork()
+            self._adopt_generators()
             with self._on_device():
                 args, kwargs = keras.tree.map_structure(_place, (args, kwargs))
                 return super().__call__(*args, **kwargs)
+
+    def _adopt_generators(self) -> None:
+        """In a worker, has the layers inside this one draw as this one does."""
+        home = self.seed_generator.home
+        if home.worker() is None:
+            return
+        generators = [
+            x for layer in self._flatten_layers() for x in layer._seed_generators
+        ]
+        if home.other_process() is not None:  # A thread has a global one of its own.
+            generators.append(keras_internals.global_seed_generator())
+        for generator in generators:
+            WorkerSeedGenerator.adopt(generator, home)
 
     def _maybe_build(self, call_spec: Any) -> None:
         if self.built:
@@ -190,6 +152,8 @@ class DataLayer(keras.Layer):
         with_arrays.tensor_arguments_dict = arrays
         with_arrays.nested_tensor_argument_names = list(arrays)
         super()._maybe_build(with_arrays)
+        if not (context.routing() or workers.is_being_traced()):
+            self._adopt_generators()  # Those of the layers that `build` has made.
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
@@ -198,10 +162,3 @@ class DataLayer(keras.Layer):
         return {**config, "seed": self.seed, "device": self.device}
 
     get_config._is_default = True  # type: ignore[attr-defined]
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        layer = super().from_config(config)
-        if multiprocessing.parent_process():  # Keras unpickles by way of the config.
-            layer.seed_generator.mark_as_copy()
-        return layer

@@ -1,0 +1,13 @@
+"""`DataLayer`, whose draws are safe in the threads and processes of any loader."""
+
+from keras_tfdata_patch._loaders import pickling
+from keras_tfdata_patch._patching import Patch
+
+PATCHES = (
+    Patch(
+        "keras.src.saving.keras_saveable:KerasSaveable",
+        "__reduce__",
+        pickling.remember_origin,
+        reason="A `DataLayer` that is pickled for each task would repeat its draws.",
+    ),
+)
