@@ -1,7 +1,13 @@
 """Lets layers and models return and take Python values beside tensors."""
 
 from keras_tfdata_patch._patching import Patch
-from keras_tfdata_patch._values import arguments, functional, inference, predict, sizes
+from keras_tfdata_patch._values import (
+    arguments,
+    functional,
+    op_settings,
+    output_specs,
+    predict,
+)
 
 _FUNCTION = "keras.src.ops.function:Function"
 _LAYER = "keras.src.layers.layer:Layer"
@@ -35,19 +41,19 @@ PATCHES = (
     Patch(
         "keras.src.backend",
         "compute_output_spec",
-        inference.infer_for_keras,
+        output_specs.infer_for_keras,
         reason="Each backend fails on Python values, or turns them into tensors.",
     ),
     Patch(
         _LAYER,
         "compute_output_spec",
-        inference.infer_for_layer,
+        output_specs.infer_for_layer,
         reason="A value that is known at build time must come back as itself.",
     ),
     Patch(
         "keras:Operation",
         "symbolic_call",
-        sizes.pass_settings,
+        op_settings.pass_settings,
         reason="An op would keep an unknown size as a setting, out of the graph.",
     ),
     Patch(

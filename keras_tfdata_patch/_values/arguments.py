@@ -11,11 +11,11 @@ from keras_tfdata_patch._core import tensors
 from keras_tfdata_patch._core.aliases import Layer, Nest
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
-from keras_tfdata_patch._values import types
+from keras_tfdata_patch._values import python_values
 
 _BY_KEYWORD_ONLY = ("training", "mask")
 # The types of which a lone argument may be refused.
-_RAW_DATA = (*types.NUMBERS, str, list, tuple)
+_RAW_DATA = (*python_values.NUMBERS, str, list, tuple)
 
 
 def accept_python_values(original: Function) -> Function:
@@ -30,9 +30,9 @@ def accept_python_values(original: Function) -> Function:
 
 def _is_data(value: Any) -> bool:
     return (
-        types.is_python_value(value)
-        or types.is_number(value)
-        or types.is_shape(value)
+        python_values.is_python_value(value)
+        or python_values.is_number(value)
+        or python_values.is_shape(value)
         or isinstance(value, np.ndarray | np.generic)
     )
 
@@ -53,7 +53,7 @@ def _check_positional(layer: Layer, args: tuple[Any, ...]) -> None:
     if getattr(layer, "_allow_non_tensor_positional_args", True):
         return
     for position, value in enumerate(args):
-        if isinstance(value, (*types.NUMBERS, str)):
+        if isinstance(value, (*python_values.NUMBERS, str)):
             if _may_mean_training(layer, position, value):
                 _refuse(value, "It could be meant as `training`.")
     if len(args) == 1 and _is_raw_data(args[0]):
@@ -87,7 +87,7 @@ def _is_raw_data(value: Any) -> bool:
     """Whether `value` is a number or a string, or nested lists of them."""
     if isinstance(value, list | tuple):
         return bool(value) and all(map(_is_raw_data, value))
-    return isinstance(value, (*types.NUMBERS, str))
+    return isinstance(value, (*python_values.NUMBERS, str))
 
 
 def _refuse(value: Any, advice: str) -> None:
@@ -138,7 +138,10 @@ def mask_tensors_only(original: Function) -> Function:
     def set_masks(self: Any, inputs: Any, outputs: Nest, previous_mask: Any) -> Any:
         if isinstance(outputs, list | tuple | dict):
             leaves = keras.tree.flatten(outputs)
-            if any(types.is_python_value(x) or types.is_number(x) for x in leaves):
+            if any(
+                python_values.is_python_value(x) or python_values.is_number(x)
+                for x in leaves
+            ):
                 return _set_masks(leaves, self.compute_mask(inputs, previous_mask))
         return original(self, inputs, outputs, previous_mask)
 
@@ -148,8 +151,8 @@ def mask_tensors_only(original: Function) -> Function:
 def _set_masks(outputs: list[Any], masks: Any) -> None:
     masks = keras.tree.flatten(masks)
     if len(masks) < len(outputs):  # The masks do not count the Python values.
-        outputs = [output for output in outputs if types.is_tensor(output)]
+        outputs = [output for output in outputs if python_values.is_tensor(output)]
     for output, mask in zip(outputs, masks, strict=False):
-        if mask is not None and types.is_tensor(output):
+        if mask is not None and python_values.is_tensor(output):
             if keras_internals.get_keras_mask(output) is None:
                 keras_internals.set_keras_mask(output, mask)

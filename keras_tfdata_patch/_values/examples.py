@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_tfdata_patch._patching import Function
-from keras_tfdata_patch._values import types
-from keras_tfdata_patch._values.types import Unknown
+from keras_tfdata_patch._values import python_values
+from keras_tfdata_patch._values.python_values import Unknown
 
 
 class Example(NamedTuple):
@@ -28,6 +28,7 @@ _ARITHMETIC: dict[str, Function] = {
     "FloorDivide": operator.floordiv,
     "Mod": operator.mod,
     "Multiply": operator.mul,
+    "Negative": operator.neg,
     "Power": operator.pow,
     "Subtract": operator.sub,
     "TrueDivide": operator.truediv,
@@ -115,4 +116,4 @@ def _replay_node(node: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
         outputs = node.operation.compute_output_spec(*args, **kwargs)
         if len(flat := keras.tree.flatten(outputs)) == len(node.outputs):
             return flat
-    return types.reveal(list(node.outputs))  # Its own shapes are all we have.
+    return python_values.reveal(list(node.outputs))  # Its own shapes are all we have.

@@ -16,8 +16,8 @@ from keras_tfdata_patch._core import scopes, tensors
 from keras_tfdata_patch._core.aliases import Model, Nest
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._values import examples, inference, types
-from keras_tfdata_patch._values.types import Known, Unknown
+from keras_tfdata_patch._values import examples, output_specs, python_values
+from keras_tfdata_patch._values.python_values import Known, Unknown
 
 # Attributes of a `keras.Function`, set only if it carries Python values.
 _CARRIES_VALUES = "_tfdata_carries_values"
@@ -57,8 +57,8 @@ def record_values(
     outputs: Nest = None,
 ) -> None:
     if outputs is not None:
-        outputs = types.plain(outputs)
-        types.check_outputs(outputs, f"'{operation.name}'")
+        outputs = python_values.plain(outputs)
+        python_values.check_outputs(outputs, f"'{operation.name}'")
         outputs = [
             leaf if isinstance(leaf, keras.KerasTensor) else Known(leaf)
             for leaf in keras.tree.flatten(outputs)
@@ -82,10 +82,12 @@ def _initialize_function(
     anchor = next(iter(keras.tree.flatten(inputs)), None)
     is_mistake = outputs is None or isinstance(outputs, str)
     if isinstance(anchor, keras.KerasTensor) and not is_mistake:
-        if not all(map(types.is_tensor, keras.tree.flatten(outputs))):
+        if not all(map(python_values.is_tensor, keras.tree.flatten(outputs))):
             outputs = keras.tree.map_structure(
-                lambda x: PythonValue(x)(anchor) if types.is_python_value(x) else x,
-                types.plain(outputs),
+                lambda x: (
+                    PythonValue(x)(anchor) if python_values.is_python_value(x) else x
+                ),
+                python_values.plain(outputs),
             )
     original(function, inputs, outputs, *args, **kw)
     if any(
@@ -151,16 +153,21 @@ def _run_with_values(
 
 
 def _run_node(node: Any, run: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if args and all(types.is_number(x) or native.may_be_traced_size(x) for x in args):
+    if args and all(
+        python_values.is_number(x) or native.may_be_traced_size(x) for x in args
+    ):
         # As a tensor, `height * width` could not be a size in a compiled step.
         if arithmetic := examples.arithmetic_of(node):
             return arithmetic(*args)
-    outputs = run(*args, **kwargs)
     if not isinstance(node.operation, keras.Layer):
-        return outputs
+        if any(tensor.shape for tensor in node.input_tensors):
+            return run(*args, **kwargs)
+        with native.folding_constants():  # The same goes for `ops.minimum(h, w)`.
+            return run(*args, **kwargs)
+    outputs = run(*args, **kwargs)
     if not any(isinstance(output, Known | Unknown) for output in node.outputs):
         return outputs
-    actual = keras.tree.flatten(types.plain(outputs))
+    actual = keras.tree.flatten(python_values.plain(outputs))
     if len(actual) != len(node.outputs):
         _refuse_change(node, f"{len(node.outputs)} outputs", f"{len(actual)} outputs")
     checks = []
@@ -181,11 +188,13 @@ def _run_node(node: Any, run: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def _check_constant(node: Any, expected: Any, value: Any) -> list[Any]:
     """Raises now, or returns the graph ops that will raise at run time."""
-    if isinstance(value, keras.KerasTensor) or types.same(expected, value):
+    if isinstance(value, keras.KerasTensor) or python_values.same(expected, value):
         return []
-    if isinstance(expected, types.NUMBERS) and native.stands_for(value, expected):
+    if isinstance(expected, python_values.NUMBERS) and native.stands_for(
+        value, expected
+    ):
         return []
-    if tf.is_symbolic_tensor(value) and isinstance(expected, types.NUMBERS):
+    if tf.is_symbolic_tensor(value) and isinstance(expected, python_values.NUMBERS):
         with scopes.pipeline_device():
             holds = tf.reduce_all(value == tf.cast(expected, value.dtype))
             return [tf.Assert(holds, [_change(node, expected, "this value"), value])]
@@ -213,7 +222,7 @@ def infer_model_outputs(original: Function, function: Any, inputs: Any) -> Any:
     pairs = zip(keras.tree.flatten(inputs), function._inputs, strict=False)
     if any(getattr(given, "shape", None) != built.shape for given, built in pairs):
         function._assert_input_compatibility(inputs)
-        return inference.compute_output_spec(
+        return output_specs.compute_output_spec(
             lambda x: function._run_through_graph(x, lambda operation: operation),
             inputs,
         )

@@ -16,7 +16,7 @@ import numpy as np
 from keras_tfdata_patch._core.aliases import Model, Nest
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._values import types
+from keras_tfdata_patch._values import python_values
 
 _CODEBOOK = "_tfdata_codebook"
 
@@ -32,10 +32,10 @@ class _Codebook:
         if _is_scalar_tensor(output):
             self.scalars.add(position)
             return keras.ops.reshape(output, (1,))
-        if not types.is_python_value(output):
+        if not python_values.is_python_value(output):
             return output
         seen = self.values.setdefault(position, [])
-        if not seen or not types.same(seen[-1], output):
+        if not seen or not python_values.same(seen[-1], output):
             seen.append(output)
         return keras.ops.full((1,), len(seen) - 1, dtype="int32")
 
@@ -63,13 +63,13 @@ def _convert(convert: Function, outputs: Nest) -> Any:
 
 def _encode(model: Model, outputs: Nest) -> Any:
     if all(
-        types.is_tensor(leaf) and not _is_scalar_tensor(leaf)
+        python_values.is_tensor(leaf) and not _is_scalar_tensor(leaf)
         for leaf in keras.tree.flatten(outputs)
     ):
         return outputs
     if _CODEBOOK not in model.__dict__:
         model.__dict__[_CODEBOOK] = _Codebook()
-    return _convert(model.__dict__[_CODEBOOK].encode, types.plain(outputs))
+    return _convert(model.__dict__[_CODEBOOK].encode, python_values.plain(outputs))
 
 
 @around

@@ -21,8 +21,8 @@ from keras_tfdata_patch._core.aliases import Layer, Nest
 from keras_tfdata_patch._core.context import Mode, NativeCall
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._values import examples, types
-from keras_tfdata_patch._values.types import Known, Unknown
+from keras_tfdata_patch._values import examples, python_values
+from keras_tfdata_patch._values.python_values import Known, Unknown
 
 
 def compute_output_spec(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -57,7 +57,7 @@ def compute_output_spec(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
             outputs = keras.tree.map_structure(_detached, fn(*args, **kwargs))
         else:
             outputs = _infer(fn, args, kwargs)
-    types.check_outputs(outputs, f"`{getattr(fn, 'name', fn)}`")
+    python_values.check_outputs(outputs, f"`{getattr(fn, 'name', fn)}`")
     return outputs
 
 
@@ -70,7 +70,7 @@ def _has_own_spec(fn: Any) -> bool:
 def _detached(value: Any) -> Any:
     if isinstance(value, Unknown):
         return Unknown(value.dtype)
-    if not types.is_tensor(value):
+    if not python_values.is_tensor(value):
         return value
     return examples.reshaped(value, value.shape)
 
@@ -80,7 +80,7 @@ def infer_for_keras(original: Function, fn: Any, /, *args: Any, **kwargs: Any) -
     """The backend's `compute_output_spec`. Its callers expect only tensors."""
 
     def hold_place(leaf: Any) -> Any:
-        is_value = leaf is not None and types.is_python_value(leaf)
+        is_value = leaf is not None and python_values.is_python_value(leaf)
         return Known(leaf) if is_value else leaf
 
     return keras.tree.map_structure(hold_place, _infer(fn, args, kwargs))
@@ -92,16 +92,17 @@ def infer_for_layer(
 ) -> Any:
     """`Layer.compute_output_spec`, whose callers get the values themselves."""
     if isinstance(layer, keras.layers.Lambda) and layer._output_shape is None:
-        # It reports only shapes, and a Python value has none.
+        # It reports only shapes, which Python values lack, and tries only floats.
+        specs = None
         with contextlib.suppress(NotImplementedError):
-            outputs = original(layer, *args, **kwargs)
-            if all(leaf.shape for leaf in keras.tree.flatten(outputs)):
-                return outputs
+            specs = original(layer, *args, **kwargs)
+            if all(leaf.shape for leaf in keras.tree.flatten(specs)):
+                return specs
         with contextlib.suppress(Exception):
             outputs = _infer(layer.call, args, kwargs)
-            if any(map(_may_be_python, keras.tree.flatten(outputs))):
+            if specs is None or any(map(_may_be_python, keras.tree.flatten(outputs))):
                 return outputs
-    return types.reveal(original(layer, *args, **kwargs))
+    return python_values.reveal(original(layer, *args, **kwargs))
 
 
 def infer_by_example(fn: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -117,7 +118,7 @@ def infer_by_example(fn: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _infer(fn: Function, args: Any, kwargs: dict[str, Any]) -> Any:
-    arguments = types.reveal((args, kwargs))
+    arguments = python_values.reveal((args, kwargs))
     leaves = keras.tree.flatten(arguments)
     if any(map(examples.is_unknown_number, leaves)):
         # As a tensor, a size could not be used in a shape.
@@ -136,7 +137,7 @@ def _may_be_python(leaf: Any) -> bool:
     if isinstance(leaf, keras.KerasTensor) and not isinstance(leaf, Unknown):
         # TensorFlow makes an unknown size a tensor, even outside a model.
         return not native.is_foreign and leaf.shape == () and leaf.dtype == "int32"
-    return isinstance(leaf, Unknown) or types.is_python_value(leaf)
+    return isinstance(leaf, Unknown) or python_values.is_python_value(leaf)
 
 
 def _run(fn: Function, arguments: Nest) -> list[Any]:
@@ -144,20 +145,22 @@ def _run(fn: Function, arguments: Nest) -> list[Any]:
     seen = []
 
     def is_dynamic(leaf: Any) -> bool:
-        return types.is_tensor(leaf) or isinstance(leaf, np.ndarray)
+        return python_values.is_tensor(leaf) or isinstance(leaf, np.ndarray)
 
     def tensors_only(*given: Any) -> list[Any]:
         args, kwargs = _refill(arguments, is_dynamic, given)
-        outputs = types.plain(fn(*args, **kwargs))
+        outputs = python_values.plain(fn(*args, **kwargs))
         seen.append(outputs)
         return [
             leaf.value if isinstance(leaf, keras.Variable) else leaf
-            for leaf in _select(outputs, types.is_tensor)
+            for leaf in _select(outputs, python_values.is_tensor)
         ]
 
     specs = _infer_tensors(tensors_only, _select(arguments, is_dynamic))
     return [
-        keras.tree.map_structure(_from_symbol, _refill(run, types.is_tensor, specs))
+        keras.tree.map_structure(
+            _from_symbol, _refill(run, python_values.is_tensor, specs)
+        )
         for run in seen
     ]
 
@@ -183,19 +186,28 @@ def _from_symbol(leaf: Any) -> Any:
 def _infer_tensors(fn: Function, inputs: list[Any]) -> Any:
     try:
         return keras_internals.native_output_spec(fn, *inputs)
+    except Exception as error:
+        if not native.is_foreign:
+            raise
+        native_error = error
+    try:
+        return _infer_in_graph(fn, inputs)
     except Exception:
-        for_pipeline = context.current().native_call is NativeCall.BUILD or any(
+        if context.current().native_call is NativeCall.BUILD or any(
             isinstance(x, keras.KerasTensor) and (x.dtype == "string" or x.ragged)
             for x in inputs
-        )
-        if not native.is_foreign or not for_pipeline:
-            raise
+        ):
+            raise  # It was never meant for the native backend.
+    raise native_error
+
+
+def _infer_in_graph(fn: Function, inputs: list[Any]) -> Any:
+    """For a layer that only a graph can run: one with strings, tables or `tf.*`."""
 
     def in_graph(*placeholders: Any) -> Any:
         return [tensors.to_tensorflow(output) for output in fn(*placeholders)]
 
-    # A layer for pipelines may use strings and `tf.*`. The outer scope makes its
-    # variables wait until the thread is native again.
+    # The outer scope makes its variables wait until the thread is native again.
     with keras.StatelessScope(), scopes.routed(Mode.BY_ARGUMENTS, eager=False):
         return keras_internals.tensorflow_output_spec(in_graph, *inputs)
 
@@ -241,12 +253,14 @@ def _merge(runs: list[Any]) -> Any:
 
 def _merge_leaf(seen: tuple[Any, ...]) -> Any:
     first = seen[0]
-    if all(types.same(first, other) for other in seen):
+    if all(python_values.same(first, other) for other in seen):
         return first
     specs = [leaf for leaf in seen if isinstance(leaf, keras.KerasTensor)]
-    numbers = [leaf for leaf in seen if type(leaf) in types.NUMBERS]
+    numbers = [leaf for leaf in seen if type(leaf) in python_values.NUMBERS]
     if numbers and not any(tensor.shape for tensor in specs):
-        widest = max(numbers, key=lambda number: types.NUMBERS.index(type(number)))
+        widest = max(
+            numbers, key=lambda number: python_values.NUMBERS.index(type(number))
+        )
         return Unknown(dtypes.of_python_value(widest))
     if not specs or isinstance(specs[0], Unknown):
         return specs[0] if specs else first  # A changed string fails at run time.

@@ -1,0 +1,103 @@
+"""Layers for what only a graph has: strings, and ragged and sparse tensors."""
+
+import functools
+import inspect
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import export_internals
+from keras_tfdata_patch._core import context, scopes
+from keras_tfdata_patch._core.aliases import Layer, Model
+from keras_tfdata_patch._core.context import Mode
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._patching import Function, around
+
+# These compute with the native backend, and so give its sparse tensors, if any.
+_NATIVE_ENCODERS = (keras.layers.CategoryEncoding, keras.layers.Discretization)
+
+
+def accept_ragged_and_sparse(original: Function) -> Function:
+    """A constructor, which asks the backend whether it has such tensors."""
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def initialize(*args: Any, **kwargs: Any) -> None:
+        given = dict(zip(signature.parameters, args, strict=False), **kwargs)
+        if context.routing() or not (given.get("ragged") or given.get("sparse")):
+            return original(*args, **kwargs)
+        with scopes.routed(Mode.BY_ARGUMENTS, eager=tf.executing_eagerly()):
+            original(*args, **kwargs)
+
+    # Keras reads it with `getfullargspec`, which ignores `functools.wraps`.
+    vars(initialize)["__signature__"] = signature
+    return initialize
+
+
+def _lacking_kind(layer: Layer) -> str | None:
+    """The kind of tensor that `layer` returns, if the native backend cannot."""
+    if isinstance(layer, keras.layers.TextVectorization):
+        return "ragged" if layer._ragged else _lacking_kind(layer._lookup_layer)
+    if isinstance(layer, _NATIVE_ENCODERS) and export_internals.HAS_SPARSE_TENSORS:
+        return None
+    return "sparse" if layer.sparse else None
+
+
+def refuse_native_call(original: Function) -> Function:
+    """A layer's `call`. It is on the native hot path, hence not `around`."""
+
+    @functools.wraps(original)
+    def call(self: Layer, *args: Any, **kwargs: Any) -> Any:
+        if (kind := _lacking_kind(self)) and not context.routing():
+            raise ValueError(
+                f"Layer '{self.name}' has `{kind}=True`, and cannot give a {kind} "
+                f"tensor on the '{native.name}' backend. Call it in a `tf.data` "
+                "function, a `tf.function` or `keras_tfdata_patch.tensorflow_scope()`, "
+                f"or make it with `{kind}=False`."
+            )
+        return original(self, *args, **kwargs)
+
+    return call
+
+
+def explain_string_inputs(original: Function) -> Function:
+    """A method of a model. One is on the native hot path, hence not `around`."""
+
+    @functools.wraps(original)
+    def method(self: Model, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(self, *args, **kwargs)
+        except Exception as error:
+            inputs = getattr(self, "inputs", None) or ()
+            if context.routing() or not any(map(_is_string_input, inputs)):
+                raise
+            raise TypeError(
+                f"Model '{self.name}' takes strings, which the '{native.name}' "
+                "backend does not have, so it runs only in a graph: in `Dataset.map`, "
+                "in a `tf.function`, or after `export()`. To train or predict, map "
+                "its preprocessing layers over the dataset, and use a model of the "
+                "remaining layers."
+            ) from error
+
+    return method
+
+
+def explain_call_on_strings(inherited: Function) -> Function:
+    """`Model.__call__`, so that other layers do not pay for it."""
+
+    @functools.wraps(inherited)
+    def call(self: Model, *args: Any, **kwargs: Any) -> Any:
+        # Not `inherited`, which lacks the patches of `Layer.__call__`.
+        return super(keras.Model, self).__call__(*args, **kwargs)
+
+    return explain_string_inputs(call)
+
+
+def _is_string_input(value: object) -> bool:
+    return isinstance(value, keras.KerasTensor) and value.dtype == "string"
+
+
+@around
+def save_sparse(original: Function, layer: Layer) -> dict[str, Any]:
+    return {**original(layer), "sparse": layer.sparse}

@@ -1,0 +1,46 @@
+"""Puts the tables and weights that its functions read into a SavedModel.
+
+TensorFlow looks for them among the attributes of `Trackable` objects, which
+layers are only on the TensorFlow backend. The traced functions know better.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import export_internals, tf_internals
+from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._weights import mirrors
+
+
+def _captured_by(function: Any) -> Iterator[Any]:
+    for handle in function.graph.external_captures:
+        owner = getattr(handle, "_parent_trackable", lambda: None)()
+        if isinstance(mirror := captures.source_of(handle), mirrors.Mirror):
+            mirror.refresh(thoroughly=True)  # The trace may be an old one.
+            yield owner
+        elif isinstance(owner, export_internals.CapturableResource):
+            yield owner
+
+
+@around
+def track_captured(original: Function, view: Any) -> Any:
+    """The walk over all that is to be saved, which also traces the functions."""
+    objects, paths = original(view)
+    tracked = set(map(id, objects))
+    missing = {
+        id(resource): resource
+        for function in objects
+        if isinstance(function, tf_internals.ConcreteFunction)
+        for resource in _captured_by(function)
+        if id(resource) not in tracked
+    }
+    if not missing:
+        return objects, paths
+    children = view._children_cache[view.root]
+    # Numbered, since a SavedModel that was loaded has such a list already.
+    name = f"_captured_resources_{len(children)}"
+    children[name] = tf.__internal__.tracking.wrap(list(missing.values()))
+    return original(view)
