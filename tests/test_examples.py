@@ -1,6 +1,6 @@
 """Every example runs, and does what it says.
 
-Each runs on one backend by default, and on the other two with `--slow`.
+Each runs on one or two backends by default, and on the others with `--slow`.
 """
 
 import importlib
@@ -17,9 +17,9 @@ from scipy import ndimage
 EXAMPLES = sorted(path.stem for path in (ROOT / "examples").glob("*.py"))
 
 
-def usually_on(backend):
-    chosen = backend if backend in BACKENDS else BACKENDS[0]
-    return (lambda test: test) if chosen == NATIVE else pytest.mark.slow
+def usually_on(*backends):
+    chosen = set(backends) & set(BACKENDS) or BACKENDS[:1]
+    return (lambda test: test) if NATIVE in chosen else pytest.mark.slow
 
 
 @pytest.fixture
@@ -103,6 +103,14 @@ def test_patch_encoder(example):
     assert example.main()["accuracy"] > 0.8
     _, h, w = example.PatchEmbedding()(keras.Input((48, 64, 1)))
     assert (type(h), h, w) == (int, 12, 16)
+
+
+@usually_on("jax", "torch")
+@pytest.mark.process
+def test_text_classifier(example):
+    result = example.main()
+    assert result["accuracy"] > 0.8
+    assert_array_equal(result["served"], result["native"])
 
 
 @usually_on("jax")

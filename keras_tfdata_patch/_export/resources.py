@@ -17,7 +17,9 @@ from keras_tfdata_patch._weights import mirrors
 
 def _captured_by(function: Any) -> Iterator[Any]:
     for handle in function.graph.external_captures:
-        owner = getattr(handle, "_parent_trackable", lambda: None)()
+        if not hasattr(handle, "_parent_trackable"):
+            continue
+        owner = handle._parent_trackable()
         if isinstance(mirror := captures.source_of(handle), mirrors.Mirror):
             mirror.refresh(thoroughly=True)  # The trace may be an old one.
             yield owner

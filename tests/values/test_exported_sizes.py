@@ -48,7 +48,6 @@ def assert_same(exported, model, size):
         assert_allclose(actual, expected, atol=1e-6)
 
 
-@only_on("jax", "tensorflow")
 def test_saved_model(size, tmp_path):
     model = make_model(size)
     export(model, size, tmp_path)

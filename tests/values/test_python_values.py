@@ -305,15 +305,9 @@ def test_export(tmp_path):
     inputs = keras.Input((8, 8, 3))
     x, h, w = Embed()(inputs)
     model, data = keras.Model(inputs, (Grid()(x, h, w), h)), images(2, 8, 8, 3)
-    if NATIVE == "torch":  # Its SavedModel export needs `torch_xla`.
-        import torch
-
-        program = torch.export.export(model, (ops.convert_to_tensor(data),))
-        grid, h = program.module()(ops.convert_to_tensor(data))
-    else:
-        model.export(str(tmp_path), verbose=False)
-        served = tf.saved_model.load(str(tmp_path))
-        grid, h = served.serve(data)
+    model.export(str(tmp_path), verbose=False)
+    served = tf.saved_model.load(str(tmp_path))
+    grid, h = served.serve(data)
     assert_allclose(to_numpy(grid), to_numpy(model(data)[0]), atol=1e-5)
     assert int(h) == 2
 
