@@ -20,7 +20,7 @@ with _install.explaining_failure():
     from keras_tfdata_patch._loaders.data_layer import DataLayer
     from keras_tfdata_patch._optimizer.jit import jit_compile
     from keras_tfdata_patch._testing import assert_matches_eager
-    from keras_tfdata_patch._values.inference import compute_output_spec
+    from keras_tfdata_patch._values.output_specs import compute_output_spec
     from keras_tfdata_patch._weights.mirrors import refresh_weights
 
     _install.install()

@@ -3,6 +3,7 @@
 from keras_tfdata_patch import (
     _core,
     _datasets,
+    _export,
     _fixes,
     _loaders,
     _optimizer,
@@ -14,6 +15,7 @@ from keras_tfdata_patch import (
 
 PATCHES = (
     *_core.PATCHES,
+    *_export.PATCHES,
     *_routing.PATCHES,
     *_optimizer.PATCHES,  # Before `_datasets`, which must see the user's function.
     *_random.PATCHES,  # Before `_datasets`, which must see only the last trace.

@@ -35,7 +35,7 @@ def test_python_values_alone():
     set_up = """
 from keras_tfdata_patch import _values
 installation.install(_values.PATCHES)
-package.compute_output_spec = _values.inference.compute_output_spec
+package.compute_output_spec = _values.output_specs.compute_output_spec
 """
     tests = """
         known_sizes arithmetic nested_model sequential_passes constant_that_changes

@@ -21,6 +21,7 @@ from keras_tfdata_patch._fixes import (  # noqa: F401
     random,
     shapes,
     signals,
+    sparse,
 )
 
 PATCHES = (
