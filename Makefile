@@ -105,7 +105,8 @@ lint: .venv/ready docs
 
 # Open build/site/index.html. A broken link fails the build.
 docs: .venv/docs/ready
-	.venv/docs/bin/mkdocs build
+	.venv/docs/bin/python tools/site_pages.py
+	.venv/docs/bin/zensical build --clean --strict --config-file build/site.yml
 
 # For a part: make bench ONLY="recipes RandomHue"
 bench: .venv/bench/ready

@@ -1,20 +1,11 @@
-# `make docs` builds the site. The hook adds the pages that are not under docs/, and
-# takes the navigation from the README's table of pages.
+# The settings of Zensical. `site_pages.py` copies them into build/, with the pages
+# and the navigation.
 site_name: keras-tfdata-patch
-site_dir: build/site
+docs_dir: pages
+site_dir: site
 use_directory_urls: false # So that it also opens from the disk.
-strict: true
-hooks:
-  - tools/site_pages.py
-
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false
   features:
     - content.code.copy
@@ -25,26 +16,18 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
-markdown_extensions:
-  - pymdownx.highlight
-  - pymdownx.superfences
-  - toc:
-      permalink: true
-      # The anchors that GitHub makes.
-      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }
-
 plugins:
   - search
   - mkdocstrings:
       handlers:
         python:
-          paths: [.]
+          paths: [..]
           options:
             allow_inspection: false
             docstring_options:
               warn_missing_types: false
             docstring_section_style: list
-            extensions: [tools/site_pages.py]
+            extensions: [../tools/site_pages.py]
             members: false
             merge_init_into_class: true
             separate_signature: true
