@@ -68,3 +68,22 @@ jobs:
         with:
           python-version: "3.11"
       - run: make test-keras-nightly BACKENDS=${{ matrix.backend }}
+
+  all:
+    name: test-all on ${{ matrix.backend }}
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    timeout-minutes: 360
+    strategy:
+      fail-fast: false
+      matrix:
+        backend: [jax, torch, tensorflow]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: |
+            3.13
+            3.12
+            3.11
+      - run: make test-all BACKENDS=${{ matrix.backend }}
