@@ -1,6 +1,5 @@
 """`python -m keras_tfdata_patch` shows what is patched, and checks that it works."""
 
-import os
 import sys
 import traceback
 
@@ -64,33 +63,8 @@ def _print_status() -> None:
         print(f"{'*' if patch.while_tracing else ' '} {name}: {patch.reason}")
 
 
-def _gpus_that_tensorflow_would_fill() -> list[str]:
-    """It starts no device."""
-    return [
-        gpu.name
-        for gpu in tf.config.get_visible_devices("GPU")
-        if native.is_foreign
-        and os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") != "true"
-        and not tf.config.experimental.get_memory_growth(gpu)
-    ]
-
-
-def _print_gpu_advice() -> None:
-    if not (gpus := _gpus_that_tensorflow_would_fill()):
-        print("\nGPU memory: TensorFlow will not take it from the model.")
-        return
-    print(
-        f"\nGPU memory: WARNING. At the first dataset, TensorFlow will reserve nearly "
-        f"all memory of {', '.join(gpus)}, and leave little for {native.name}. Before "
-        'that, call `tf.config.set_visible_devices([], "GPU")`, or install '
-        "`tensorflow-cpu` in place of `tensorflow`."
-    )
-    tf.config.set_visible_devices([], "GPU")  # A running job may be using them.
-
-
 def _main() -> int:
     _print_status()
-    _print_gpu_advice()
     print("\nSelf-check:")
     failures = 0
     for check in _CHECKS:

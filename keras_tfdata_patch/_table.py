@@ -8,6 +8,7 @@ from keras_tfdata_patch import (
     _loaders,
     _optimizer,
     _random,
+    _reinstall,
     _routing,
     _values,
     _weights,
@@ -16,6 +17,7 @@ from keras_tfdata_patch import (
 PATCHES = (
     *_core.PATCHES,
     *_export.PATCHES,
+    *_reinstall.PATCHES,
     *_routing.PATCHES,
     *_optimizer.PATCHES,  # Before `_datasets`, which must see the user's function.
     *_random.PATCHES,  # Before `_datasets`, which must see only the last trace.

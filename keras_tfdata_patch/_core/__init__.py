@@ -1,6 +1,6 @@
 """What all subpackages share: the context, traces, tensors, dtypes and errors."""
 
-from keras_tfdata_patch._core import compilers, restart, tracing
+from keras_tfdata_patch._core import compilers, tracing
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Patch
 
@@ -16,13 +16,6 @@ PATCHES = (
         "CONVERSION_RULES",
         tracing.skip_this_package,
         reason="AutoGraph leaves Keras alone, but would rewrite this package.",
-    ),
-    Patch(
-        "keras.src.utils.backend_utils",
-        "set_backend",
-        restart.patch_new_keras,
-        reason="It imports a new Keras, which has none of these patches.",
-        in_place=True,
     ),
     Patch(
         "torch",

@@ -70,9 +70,9 @@ def test_import_takes_no_memory():
 
 
 @foreign_only
-def test_status_says_when_tensorflow_would_take_the_memory():
-    output = run_python("-m", "keras_tfdata_patch").stdout
-    assert ("set_visible_devices" in output) != IS_DRY_RUN
+def test_tensorflow_takes_no_memory_from_the_model():
+    assert len(list(busy_pipeline())) == 2
+    assert megabytes_in_use() < 2500  # A context for each framework.
 
 
 @foreign_only
