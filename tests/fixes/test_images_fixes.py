@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 import scipy.ndimage
 from fix_helpers import IMAGES, X, batched
-from helpers import foreign_only, mapped
+from helpers import foreign_only, mapped, needs, to_numpy
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -37,7 +37,6 @@ def test_map_coordinates(mode, order):
     assert_allclose(actual, expected, atol=1e-5)
 
 
-@foreign_only
 @pytest.mark.parametrize(("interpolation", "order"), [("nearest", 0), ("bilinear", 1)])
 @pytest.mark.parametrize(("mode", "in_scipy"), [("wrap", "grid-wrap"), ("mirror",) * 2])
 def test_affine_transform_beyond_the_edge(mode, in_scipy, interpolation, order):
@@ -74,3 +73,36 @@ def test_elastic_transform_keeps_and_warps_every_image(data_format):
     assert patterns.min() >= 0 and patterns.max() <= 1
     assert_allclose(patterns[..., 0], patterns[..., 1], atol=1e-4)
     assert np.abs(patterns[0] - patterns[1]).max() > 0.1
+
+
+@pytest.mark.parametrize("mode", ["constant", "nearest", "wrap", "mirror", "reflect"])
+@pytest.mark.parametrize("shift", [0.5, -0.5, 1.5])
+def test_a_nearest_warp_by_half_a_pixel_keeps_every_column(mode, shift):
+    row = np.arange(8, dtype="int32").reshape(1, 8, 1)
+    transform = np.float32([1, 0, shift, 0, 1, 0, 0, 0])
+    warped = mapped(
+        lambda x: ops.image.affine_transform(x, transform, "nearest", mode), row
+    )
+    assert_array_equal(warped.ravel()[1:6], np.arange(1, 6) + shift + 0.5)
+
+
+def test_map_coordinates_breaks_ties_as_the_eager_call_does():
+    def sample(x):
+        points = ops.array([[-1.5, -0.5, 0.5, 1.5, 2.5, 0.49999997]])
+        return ops.image.map_coordinates(x, points, 0, "wrap")
+
+    row = np.arange(5, dtype="float32")
+    expected = to_numpy(sample(ops.array(row)))
+    assert_array_equal(mapped(sample, row), expected)
+    assert_array_equal(batched(sample, row), expected)
+
+
+@needs("ops.image.scale_and_translate")
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+def test_scale_and_translate_leaves_the_outside_black(dtype):
+    def move(x):
+        scale, shift = np.float32([1, 1]), np.float32([0, 1])
+        return ops.image.scale_and_translate(x, (1, 3), scale, shift, (0, 1), "linear")
+
+    actual = mapped(move, np.array([[100, 101, 102]], dtype))
+    assert_array_equal(actual, np.array([[0, 100, 101]], dtype), strict=True)

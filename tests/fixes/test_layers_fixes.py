@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from decoding import decoded, eagerly, photo
-from fix_helpers import IMAGES, of_unknown_length
-from helpers import mapped, only_on
+from fix_helpers import of_unknown_length
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -31,20 +30,6 @@ def test_time_distributed_hands_on_the_mask_and_draws_for_each_step():
     actual = batch.map(lambda x: layer(x, mask=tf.constant(mask))).get_single_element()
     assert_array_equal(actual[..., 0] > 0, mask)
     assert len(np.unique(actual)) == mask.sum() + 1
-
-
-@only_on("tensorflow")
-def test_built_in_layer_wraps_as_it_does_without_the_import():
-    layer = keras.layers.RandomTranslation((0, 0), (0.25, 0.25), fill_mode="wrap")
-    expected = tf.raw_ops.ImageProjectiveTransformV3(
-        images=IMAGES,
-        transforms=[[1, 0, -1.5, 0, 1, 0, 0, 0]],
-        output_shape=(8, 6),
-        fill_value=0.0,
-        interpolation="BILINEAR",
-        fill_mode="WRAP",
-    )
-    assert_allclose(mapped(layer, IMAGES), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -19,13 +19,6 @@ from keras_tfdata_patch._fixes.common import as_tensor
 
 #: In pixels. Points that are nearer to each other count as one.
 _MARGIN = 1e-6
-#: Each pair of the 8 edges of a box and a frame. The box's own corners come first.
-_PAIRS = np.int32(
-    sorted(
-        itertools.combinations(range(8), 2),
-        key=lambda pair: pair not in ((0, 1), (1, 2), (2, 3), (0, 3)),
-    )
-)
 
 
 def _doubles(*values: TensorLike) -> list[Tensor]:
@@ -59,11 +52,11 @@ def of_warp(numbers: TensorLike) -> Tensor:
 def move(
     layer: Layer,
     bounding_boxes: Nest,
-    transform: Tensor,
+    transforms: Sequence[Tensor],
     size: Sequence[Any],
     new_size: Sequence[Any] | None = None,
 ) -> Nest:
-    """Gives each box the extent of what is left of it in the output.
+    """Gives each box the extent of what is left of it after all `transforms`.
 
     As in Keras, a box of which nothing is left gets the label -1. One that had no
     area is padding, and also keeps its numbers.
@@ -72,9 +65,9 @@ def move(
     convert, own = keras.utils.bounding_boxes.convert_format, layer.bounding_box_format
     given = tf.cast(as_tensor(bounding_boxes["boxes"]), tf.float32)
     (corners,) = _doubles(convert(given, own, "xyxy", *size))
-    transform = transform[:, None] if given.shape.rank == 3 else transform
+    transforms = [x[:, None] if given.shape.rank == 3 else x for x in transforms]
 
-    moved, is_left = _extent(_clip(corners, size), transform, new_size)
+    moved, is_left = _extent(_clip(corners, size), transforms, new_size)
     moved = convert(tf.cast(moved, tf.float32), "xyxy", own, *new_size)
     moved = tf.ensure_shape(tf.where(_has_area(corners), moved, given), given.shape)
     labels = _marked(as_tensor(bounding_boxes["labels"]), is_left[..., 0])
@@ -114,22 +107,31 @@ def _around(low: Tensor, high: Tensor) -> Tensor:
 
 
 def _extent(
-    corners: Tensor, transform: Tensor, size: Sequence[Any]
+    corners: Tensor, transforms: Sequence[Tensor], size: Sequence[Any]
 ) -> tuple[Tensor, Tensor]:
     """The boxes in an output of this size, and whether anything is left of each.
 
     To clip the box around four moved corners would leave it too large where the
     frame cuts a slanted edge, and wrong where a perspective's horizon crosses it.
-    But what is left is a polygon, whose corners are among the points where the
-    edges of the box and of the frame meet.
+    It would also grow with each turn. But what is left is a polygon, whose corners
+    are among the points where the edges of the box and of each step's frame meet.
     """
-    frame, edges = _frame(size), tf.matmul(_edges(corners), transform)
-    edges = tf.concat([edges, _edges(frame) + tf.zeros_like(edges)], axis=-2)
-    crossings = tf.linalg.cross(*(tf.gather(edges, x, axis=-2) for x in _PAIRS.T))
+    frame, edges = _frame(size), _edges(corners)
+    for transform in transforms:
+        edges = tf.matmul(edges, transform)
+        of_frame = _edges(frame) + tf.zeros_like(edges[..., :4, :])
+        edges = tf.concat([edges, of_frame], axis=-2)
+    own = [(0, 1), (1, 2), (2, 3), (0, 3)]
+    others = itertools.combinations(range(edges.shape[-2]), 2)
+    pairs = np.array([*own, *(pair for pair in others if pair not in own)])
+    crossings = tf.linalg.cross(*(tf.gather(edges, x, axis=-2) for x in pairs.T))
+
     points = _on_plane(crossings)
     sources = tf.concat([points, tf.ones_like(points[..., :1])], axis=-1)
-    sources = _on_plane(tf.matmul(sources, transform, transpose_b=True))
-    is_corner = _is_within(points, frame) & _is_within(sources, corners)
+    is_corner = _is_within(points, frame)
+    for step, transform in reversed(list(enumerate(transforms))):
+        sources = tf.matmul(sources, transform, transpose_b=True)
+        is_corner &= _is_within(_on_plane(sources), frame if step else corners)
     left = _around(
         tf.where(is_corner, points, frame[2:]), tf.where(is_corner, points, frame[:2])
     )

@@ -126,7 +126,7 @@ def crop_boxes(
         size = layout.size_in(transformation["input_shape"], layer.data_format)
     start, target = _start_of(layer, size, transformation), (layer.height, layer.width)
     transform = boxes.of_window(start, _window(layer, size), target)
-    return boxes.move(layer, bounding_boxes, transform, size, target)
+    return boxes.move(layer, bounding_boxes, [transform], size, target)
 
 
 def resize_boxes(
@@ -147,7 +147,7 @@ def resize_boxes(
         ]
     target = layer.height, layer.width
     transform = boxes.of_window(_central(size, window), window, target)
-    return boxes.move(layer, bounding_boxes, transform, size, target)
+    return boxes.move(layer, bounding_boxes, [transform], size, target)
 
 
 PATCHES = (

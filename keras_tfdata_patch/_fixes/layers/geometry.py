@@ -87,6 +87,33 @@ _TRANSFORMS: dict[str, Function] = {
 _WARPS = " ".join(_TRANSFORMS)
 
 
+def _transform_of(layer: Layer, transformation: Any) -> tuple[Tensor, list[Any]]:
+    """The transform of a warp's pixels, and the size of its images."""
+    if "input_shape" in transformation:
+        size = layout.size_in(transformation["input_shape"], layer.data_format)
+    else:
+        size = [transformation["image_height"], transformation["image_width"]]
+    make = next(make for name, make in _TRANSFORMS.items() if is_one_of(layer, name))
+    return make(layer, transformation, size), size
+
+
+def _steps(layer: Layer, transformation: Any) -> list[list[tuple[Any, Layer, Any]]]:
+    """For each step of a layer, the warps that it may take.
+
+    Each is whether the step takes it, its layer, and its transformation.
+    """
+    if not isinstance(layer, keras.layers.RandAugment):
+        return [[(True, layer, transformation)]]
+    if "layer_idxes" in transformation:
+        drawn, chosen = transformation["transforms"], transformation["layer_idxes"]
+        chosen = tf.unstack(as_tensor(chosen))
+    else:  # Older releases draw only for the layers that they have chosen.
+        drawn, chosen = transformation, range(len(transformation))
+    parts = [(getattr(layer, name), draws) for name, draws in drawn.items()]
+    warps = [(i, *part) for i, part in enumerate(parts) if is_one_of(part[0], _WARPS)]
+    return [[(index == i, *part) for i, *part in warps] for index in chosen if warps]
+
+
 def warp_boxes(
     original: Function,
     layer: Layer,
@@ -94,14 +121,16 @@ def warp_boxes(
     transformation: Any,
     training: Any = True,
 ) -> Any:
-    if not training:
+    transforms = []
+    for warps in _steps(layer, transformation) if training else ():
+        transform = tf.eye(3, dtype=tf.float64)
+        for is_taken, part, drawn in warps:
+            own, size = _transform_of(part, drawn)
+            transform = tf.where(is_taken, own, transform)
+        transforms.append(transform)
+    if not transforms:
         return bounding_boxes
-    if "input_shape" in transformation:
-        size = layout.size_in(transformation["input_shape"], layer.data_format)
-    else:
-        size = [transformation["image_height"], transformation["image_width"]]
-    make = next(make for name, make in _TRANSFORMS.items() if is_one_of(layer, name))
-    return boxes.move(layer, bounding_boxes, make(layer, transformation, size), size)
+    return boxes.move(layer, bounding_boxes, transforms, size)
 
 
 def warp_masks(
@@ -112,8 +141,15 @@ def warp_masks(
     training: Any = True,
 ) -> Any:
     masks = as_tensor(segmentation_masks)
-    nearest = StandIn(layer, interpolation="nearest", compute_dtype=masks.dtype.name)
-    return nearest.transform_images(masks, transformation, training)
+    if not isinstance(layer, keras.layers.RandAugment):
+        dtype = masks.dtype.name
+        nearest = StandIn(layer, interpolation="nearest", compute_dtype=dtype)
+        return nearest.transform_images(masks, transformation, training)
+    for warps in _steps(layer, transformation) if training else ():
+        for is_taken, part, drawn in warps:
+            moved = part.transform_segmentation_masks(masks, drawn)
+            masks = tf.where(is_taken, moved, masks)
+    return masks
 
 
 def perspective_corners(
@@ -188,47 +224,6 @@ def distort_masks(
     return _distort(layer, as_tensor(segmentation_masks), transformation, "nearest")
 
 
-def _operations(layer: Layer, transformation: Any) -> list[tuple[Any, Layer, Any]]:
-    """Each step that `RandAugment` may take: whether it does, the layer, its draws."""
-    if "layer_idxes" not in transformation:  # Older releases choose in Python.
-        return [(True, getattr(layer, x), drawn) for x, drawn in transformation.items()]
-    return [
-        (chosen == index, getattr(layer, name), drawn)
-        for chosen in tf.unstack(as_tensor(transformation["layer_idxes"]))
-        for index, (name, drawn) in enumerate(transformation["transforms"].items())
-    ]
-
-
-def _in_order(method: str) -> Function:
-    """Takes an annotation through the warps that `RandAugment` chose."""
-
-    def transform(
-        original: Function,
-        layer: Layer,
-        annotation: Nest,
-        /,
-        transformation: Any,
-        training: Any = True,
-    ) -> Any:
-        for taken, part, drawn in (
-            _operations(layer, transformation) if training else ()
-        ):
-            if is_one_of(part, _WARPS):
-                moved = getattr(part, method)(annotation, drawn)
-                annotation = _either(taken, moved, annotation)
-        return annotation
-
-    return transform
-
-
-def _either(condition: Any, yes: Nest, no: Nest) -> Nest:
-    return tf.nest.map_structure(
-        lambda a, b: a if a is b else tf.where(condition, a, tf.cast(b, a.dtype)),
-        yes,
-        no,
-    )
-
-
 PATCHES = (
     method_patch(
         "RandomFlip",
@@ -251,10 +246,10 @@ PATCHES = (
         "and slanted edges, and it moves padding.",
     ),
     method_patch(
-        f"{_WARPS} Resizing",
+        f"{_WARPS} RandAugment Resizing",
         "transform_segmentation_masks",
         warp_masks,
-        "It casts masks to floats and blends them, which makes up class ids.",
+        "It treats masks as it does images, which makes up class ids.",
         needed=layer_internals.BLENDS_MASKS,
     ),
     method_patch(
@@ -287,14 +282,7 @@ PATCHES = (
     method_patch(
         "RandAugment",
         "transform_bounding_boxes",
-        _in_order("transform_bounding_boxes"),
+        warp_boxes,
         "It moves boxes in another order than pixels, and once for a repeated step.",
-    ),
-    method_patch(
-        "RandAugment",
-        "transform_segmentation_masks",
-        _in_order("transform_segmentation_masks"),
-        "It changes the colours of masks.",
-        needed=layer_internals.BLENDS_MASKS,
     ),
 )

@@ -20,7 +20,7 @@ def _without_class_ids(layer: Layer, x: Tensor, key: str, axis: int) -> Tensor:
     if x.dtype.is_bool:
         return tf.cast(x, tf.float32)
     message = (
-        f"Layer '{layer.name}' averages the '{key}' of two images, and an average of "
+        f"Layer '{layer.name}' averages the {key} of two images, and an average of "
         "class ids is no class. Encode them with `keras.ops.one_hot`, or cast them "
         "to floats if they are quantities or binary."
     )
@@ -131,7 +131,7 @@ def tile_boxes(
         left, top = tf.unstack(size * corner - centre, axis=1)
         transform = boxes.along_axes((1, 1), (top, left))
         tile = _rows(bounding_boxes, order)
-        tiles.append(boxes.move(layer, tile, transform, (height, width)))
+        tiles.append(boxes.move(layer, tile, [transform], (height, width)))
     return _joined(tiles)
 
 
