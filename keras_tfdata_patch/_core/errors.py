@@ -32,6 +32,11 @@ _UNKNOWN_RANK = (
     "`tf.numpy_function`, `tf.py_function` or `tf.io.parse_tensor`, write "
     "`x = tf.ensure_shape(x, shape)`, with `None` for each size that varies."
 )
+_RAGGED = (
+    "To run any code on each row of a ragged batch, write `keras.ops.map(fn, batch)`, "
+    "or map it before `ragged_batch`. To make the batch dense, pad it with "
+    "`keras.utils.pad_sequences`."
+)
 _STATIC_SIZES = (
     "Give the tensor static sizes with `tf.ensure_shape`, a resize, a decoder's "
     "`channels=3` or `batch(size, drop_remainder=True)`."
@@ -59,7 +64,7 @@ _FOR_NATIVE_OPS = (
 )
 _FOR_USERS = (
     (
-        r"(?:Symbolic|Eager|Ragged|Sparse)Tensor'? object has no attribute '(\w+)'",
+        r"(?:Symbolic|Eager|Sparse)Tensor'? object has no attribute '(\w+)'",
         "A graph tensor has no `.{0}`. Write the `keras.ops` function instead, as "
         "in `keras.ops.reshape(x, shape)` for `x.reshape(shape)`, "
         '`keras.ops.cast(x, "float32")` for `x.astype()` or `x.float()`, and '
@@ -121,6 +126,12 @@ def for_unknown_rank(message: str) -> ValueError:
     return ValueError(message + _PREFIX + _UNKNOWN_RANK)
 
 
+def for_ragged_batch(message: str, cause: Exception | None = None) -> ValueError:
+    if cause is not None:
+        message += f"\n\n{type(cause).__name__}: {cause}".partition(_PREFIX)[0]
+    return ValueError(message + _PREFIX + _RAGGED)
+
+
 def _message_of(error: BaseException | None) -> str:
     message = error.args[0] if error and error.args else None
     return message if isinstance(message, str) else ""
@@ -141,6 +152,8 @@ def _advice_for(error: BaseException) -> str | None:
     cause = _message_of(error).partition("\n\nArguments received by")[0]
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     shapes = _shapes_in(frames)
+    if re.search(r"\bRagged(?:Size|Tensor)\b", cause):
+        return _RAGGED
     if re.search(f"{_NO_RANK}|{_NONE}", cause):
         if any(shape.rank is None for shape in shapes):
             return _UNKNOWN_RANK

@@ -11,6 +11,7 @@ from keras_tfdata_patch._core import context, errors, scopes, tensors
 from keras_tfdata_patch._core.aliases import Layer
 from keras_tfdata_patch._core.context import LayerKind, Mode, NativeCall
 from keras_tfdata_patch._fixes.layers import precision
+from keras_tfdata_patch._fixes.sequences import ragged_layers
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import seeds
@@ -62,7 +63,9 @@ def _call_in_trace(original: Function, layer: Layer, args: Any, kwargs: Any) -> 
                 return outputs
         except seeds.UnexpectedDraw:
             pass  # Its result must differ per element after all.
-    return _call_as_tensorflow(original, layer, kind, args, kwargs)
+    run = functools.partial(_call_as_tensorflow, original, layer, kind)
+    with scopes.pipeline_device():
+        return ragged_layers.call(run, layer, args, kwargs)
 
 
 def _can_run_once(kind: LayerKind, leaves: list[Any]) -> bool:
@@ -97,7 +100,6 @@ def _call_as_tensorflow(
     try:
         with (
             context.changed(layer=kind),
-            scopes.pipeline_device(),
             precision.sparing_annotations(layer, args, kwargs),
         ):
             outputs = original(layer, *args, **kwargs)
@@ -152,7 +154,7 @@ def _build_without_shapes(original: Function, layer: Layer, call_spec: Any) -> N
 
 @around
 def finish_building_natively(original: Function, space: Layer) -> Any:
-    if not context.in_non_native_graph():
+    if not context.routing():
         return original(space)
     with scopes.outside_graph(NativeCall.BUILD):
         return original(space)
