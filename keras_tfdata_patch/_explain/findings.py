@@ -93,7 +93,7 @@ def of(stage: Stage, numbers: dict[Stage, int]) -> Iterator[Finding]:
             when = f"not followed, because stage {numbers[store]} stores the results"
         yield Topic.READS, f"{_listed(names)}; {when}"
     for trace in stage.traces:
-        yield from (note for note in trace.notes if note[0] is Topic.FROZEN)
+        yield from (note for note in trace.notes if note[0] is not Topic.DRAWS)
         yield from ((Topic.SPEED, str(report)) for report in trace.reports)
         if not (trace.reports or trace.calls_keras):
             yield Topic.SPEED, "not optimised, because no Keras op runs in it"

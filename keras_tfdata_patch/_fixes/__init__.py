@@ -19,6 +19,7 @@ from keras_tfdata_patch._fixes import (  # noqa: F401
     padding,
     pooling,
     random,
+    sequences,
     shapes,
     signals,
     sparse,
@@ -30,4 +31,5 @@ PATCHES = (
     *linalg.PATCHES,
     *images.PATCHES,
     *layers.PATCHES,
+    *sequences.PATCHES,
 )

@@ -18,6 +18,7 @@ from keras_tfdata_patch._core import context, dtypes, scopes, tensors
 from keras_tfdata_patch._core.aliases import Nest
 from keras_tfdata_patch._core.context import Mode
 from keras_tfdata_patch._fixes import registry
+from keras_tfdata_patch._fixes.sequences import ragged_ops
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around, resolve
 from keras_tfdata_patch._random import seeds
@@ -144,6 +145,8 @@ def _beyond_native(value: Any) -> bool:
         return True
     if isinstance(value, keras.Variable | keras.random.SeedGenerator):
         return True
+    if isinstance(value, ragged_ops.RaggedSize):
+        return True
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "OSU"
     # JAX would truncate a constant that is meant to match a 64-bit element.
@@ -169,7 +172,7 @@ def _run_on_tensorflow(twin: Function, args: Any, kwargs: dict[str, Any]) -> Any
         if native.is_foreign:
             args, kwargs = _convert_arguments((args, kwargs))
         with context.changed(mode=Mode.TENSORFLOW):
-            result = registry.fixed(twin)(*args, **kwargs)
+            result = ragged_ops.call(registry.fixed(twin), args, kwargs)
     if twin.__name__ == "shape":
         counterparts.note_sizes(result)
     return result
