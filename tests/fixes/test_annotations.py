@@ -206,7 +206,8 @@ def test_every_layer_moves_boxes_or_refuses_them_or_moves_no_pixel():
     still = """AutoContrast ContrastLimitedAdaptiveHistogramEqualization Equalization
         MaxNumBoundingBoxes RandomBrightness RandomColorDegeneration RandomColorJitter
         RandomContrast RandomErasing RandomGaussianBlur RandomGrayscale RandomHue
-        RandomInvert RandomPosterization RandomSaturation RandomSharpness Solarization"""
+        RandomInvert RandomPosterization RandomSaturation RandomSharpness
+        Solarization"""
     classes = {name: x for name, x in vars(layers).items() if isinstance(x, type)}
     exported = {name for name, x in classes.items() if issubclass(x, ImageLayer)}
     assert {"RandomFlip"} < exported <= {*MOVING, *REFUSING, "MixUp", *still.split()}
@@ -373,3 +374,12 @@ def test_own_layers_keep_boxes_exact(policy):
 def test_a_sample_keeps_its_doubles():
     sample = {"images": np.ones((2, 2, 3), "float32"), "time": np.float64(1.7e9 + 1)}
     assert mapped(layers.RandomRotation(0.1), sample)["time"] == 1.7e9 + 1
+
+
+def test_a_box_with_no_area_is_padding_however_it_is_turned():
+    boxes = {"boxes": np.float32([[3, 1, 3, 6]]), "labels": np.int32([5])}
+    sample = {"images": np.zeros((8, 8, 1), "uint8"), "bounding_boxes": boxes}
+    turn = layers.RandomRotation((0.1, 0.1), bounding_box_format="xyxy")
+    output = mapped(turn, sample)["bounding_boxes"]
+    assert_array_equal(output["boxes"], boxes["boxes"])
+    assert_array_equal(output["labels"], [-1])

@@ -1,4 +1,4 @@
-"""In a pipeline, image layers do what Keras's documentation says, where its code does not."""
+"""Image layers do what Keras's documentation says, also where its code does not."""
 
 import colorsys
 

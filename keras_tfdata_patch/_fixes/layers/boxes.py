@@ -15,9 +15,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor
+from keras_tfdata_patch._fixes.common import as_tensor, int32_vector
 
-#: In pixels. Points that are nearer to each other count as one.
+#: What rounding may leave of a distance of 0.
 _MARGIN = 1e-6
 
 
@@ -27,12 +27,12 @@ def _doubles(*values: TensorLike) -> list[Tensor]:
 
 def along_axes(scale: Sequence[Any], start: Sequence[Any]) -> Tensor:
     """The transform `start + scale * point`. Each is a pair, with the rows first."""
-    down, across, top, left = (
-        tf.reshape(x, [-1, 1, 1]) for x in _doubles(*scale, *start)
-    )
     unit = np.eye(9).reshape(3, 3, 3, 3)
-    parts = across * unit[0, 0], left * unit[0, 2], down * unit[1, 1], top * unit[1, 2]
-    return sum(parts, tf.constant(unit[2, 2]))
+    places = unit[1, 1], unit[0, 0], unit[1, 2], unit[0, 2]
+    transform = tf.constant(unit[2, 2])
+    for number, place in zip(_doubles(*scale, *start), places, strict=True):
+        transform += tf.reshape(number, [-1, 1, 1]) * place
+    return transform
 
 
 def of_window(start: Sequence[Any], size: Sequence[Any], target: Any) -> Tensor:
@@ -67,39 +67,32 @@ def move(
     (corners,) = _doubles(convert(given, own, "xyxy", *size))
     transforms = [x[:, None] if given.shape.rank == 3 else x for x in transforms]
 
-    moved, is_left = _extent(_clip(corners, size), transforms, new_size)
+    frame = _frame(new_size)
+    within = _clip(corners, frame if new_size is size else _frame(size))
+    moved, is_left = _extent(within, transforms, frame)
     moved = convert(tf.cast(moved, tf.float32), "xyxy", own, *new_size)
     moved = tf.ensure_shape(tf.where(_has_area(corners), moved, given), given.shape)
-    labels = _marked(as_tensor(bounding_boxes["labels"]), is_left[..., 0])
+    labels = _marked(as_tensor(bounding_boxes["labels"]), is_left)
     return {**bounding_boxes, "boxes": moved, "labels": labels}
 
 
 def _frame(size: Sequence[Any]) -> Tensor:
-    height, width = size
-    return tf.stack(_doubles(0, 0, width, height))
+    """The box around a whole image."""
+    return tf.cast(int32_vector([0, 0, *size[::-1]]), tf.float64)
 
 
-def _clip(corners: Tensor, size: Sequence[Any]) -> Tensor:
-    return tf.minimum(tf.maximum(corners, 0), tf.tile(_frame(size)[2:], [2]))
+def _clip(corners: Tensor, frame: Tensor) -> Tensor:
+    return tf.minimum(tf.nn.relu(corners), tf.gather(frame, [2, 3, 2, 3]))
 
 
 def _has_area(corners: Tensor) -> Tensor:
-    sides = corners[..., 2:] - corners[..., :2]
-    return tf.reduce_all(sides > _MARGIN, axis=-1, keepdims=True)
+    low, high = tf.split(corners, 2, axis=-1)
+    return tf.reduce_all(high - low > _MARGIN, axis=-1, keepdims=True)
 
 
 def _edges(corners: Tensor) -> Tensor:
     """For each edge, the `(a, b, c)` of its line `a * x + b * y + c = 0`."""
-    return np.eye(3)[[0, 1, 0, 1]] - corners[..., None] * np.eye(3)[2]
-
-
-def _on_plane(points: Tensor) -> Tensor:
-    return tf.math.divide_no_nan(points[..., :2], points[..., 2:])
-
-
-def _is_within(points: Tensor, corners: Tensor) -> Tensor:
-    low, high = corners[..., None, :2] - _MARGIN, corners[..., None, 2:] + _MARGIN
-    return tf.reduce_all((points >= low) & (points <= high), axis=-1, keepdims=True)
+    return np.eye(3)[[0, 1, 0, 1]] - tf.expand_dims(corners, -1) * np.eye(3)[2]
 
 
 def _around(low: Tensor, high: Tensor) -> Tensor:
@@ -107,39 +100,43 @@ def _around(low: Tensor, high: Tensor) -> Tensor:
 
 
 def _extent(
-    corners: Tensor, transforms: Sequence[Tensor], size: Sequence[Any]
+    corners: Tensor, transforms: Sequence[Tensor], frame: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The boxes in an output of this size, and whether anything is left of each.
+    """The boxes in the output, and whether anything is left of each.
 
     To clip the box around four moved corners would leave it too large where the
     frame cuts a slanted edge, and wrong where a perspective's horizon crosses it.
     It would also grow with each turn. But what is left is a polygon, whose corners
     are among the points where the edges of the box and of each step's frame meet.
     """
-    frame, edges = _frame(size), _edges(corners)
+    edges = _edges(corners)
+    of_frame = tf.broadcast_to(_edges(frame), tf.shape(edges))
     for transform in transforms:
-        edges = tf.matmul(edges, transform)
-        of_frame = _edges(frame) + tf.zeros_like(edges[..., :4, :])
-        edges = tf.concat([edges, of_frame], axis=-2)
+        edges = tf.concat([tf.matmul(edges, transform), of_frame], axis=-2)
+    lines = np.arange(4 * len(transforms) + 4)
     own = [(0, 1), (1, 2), (2, 3), (0, 3)]
-    others = itertools.combinations(range(edges.shape[-2]), 2)
-    pairs = np.array([*own, *(pair for pair in others if pair not in own)])
-    crossings = tf.linalg.cross(*(tf.gather(edges, x, axis=-2) for x in pairs.T))
+    pairs = own + [x for x in itertools.combinations(lines, 2) if x not in own]
+    points = tf.linalg.cross(*(tf.gather(edges, x, axis=-2) for x in np.array(pairs).T))
+    points = tf.math.divide_no_nan(points, tf.gather(points, [2], axis=-1))
 
-    points = _on_plane(crossings)
-    sources = tf.concat([points, tf.ones_like(points[..., :1])], axis=-1)
-    is_corner = _is_within(points, frame)
-    for step, transform in reversed(list(enumerate(transforms))):
-        sources = tf.matmul(sources, transform, transpose_b=True)
-        is_corner &= _is_within(_on_plane(sources), frame if step else corners)
+    # Between two opposite edges, the signed distances to them differ in sign.
+    distances = tf.matmul(points, edges, transpose_b=True)
+    near = lines[lines % 4 < 2]
+    one, other = (tf.gather(distances, x, axis=-1) for x in (near, near + 2))
+    points, edges_meet = tf.split(points, [2, 1], axis=-1)
+    is_corner = tf.reduce_all(one * other < _MARGIN, axis=-1, keepdims=True)
+    is_corner &= edges_meet > 0
+    first, last = tf.split(frame, 2)
     left = _around(
-        tf.where(is_corner, points, frame[2:]), tf.where(is_corner, points, frame[:2])
+        tf.where(is_corner, points, last), tf.where(is_corner, points, first)
     )
-    is_left = _has_area(left)
+    is_left = _has_area(left) & _has_area(corners)
+
     # A box that has gone lies flat against the frame, as Keras leaves it.
-    gone = _clip(_around(points[..., :4, :], points[..., :4, :]), size)
+    own_corners = tf.gather(points, lines[:4], axis=-2)
+    gone = _clip(_around(own_corners, own_corners), frame)
     gone = tf.where(_has_area(gone), tf.zeros_like(gone), gone)
-    return tf.where(is_left, _clip(left, size), gone), is_left
+    return tf.where(is_left, _clip(left, frame), gone), tf.squeeze(is_left, -1)
 
 
 def _marked(labels: Tensor, is_left: Tensor) -> Tensor:
@@ -147,6 +144,7 @@ def _marked(labels: Tensor, is_left: Tensor) -> Tensor:
         return labels
     if labels.dtype.is_unsigned or labels.dtype.is_bool:
         labels = tf.cast(labels, tf.int64)
-    is_left = is_left[(..., *[None] * (labels.shape.rank - is_left.shape.rank))]
+    if labels.shape.rank > is_left.shape.rank:
+        is_left = tf.expand_dims(is_left, -1)
     marked = tf.where(is_left, labels, tf.cast(-1, labels.dtype))
     return tf.ensure_shape(marked, labels.shape)

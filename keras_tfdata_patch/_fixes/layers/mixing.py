@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor
+from keras_tfdata_patch._fixes.common import as_tensor, shape_of
 from keras_tfdata_patch._fixes.images import layout, ragged
 from keras_tfdata_patch._fixes.layers import boxes
 from keras_tfdata_patch._fixes.layers.methods import method_patch
@@ -83,18 +83,21 @@ def paste_masks(
     return tf.ensure_shape(tf.where(patch, other, masks), masks.shape)
 
 
-def _rows(bounding_boxes: Nest, order: TensorLike) -> Nest:
-    """The boxes of the images in `order`, with all entries that are one per box."""
+def _rows(bounding_boxes: Nest, order: Tensor) -> Nest:
+    """The boxes of each image in `order`, with all entries that are one per box."""
     entries = {key: ragged.dense(as_tensor(x)) for key, x in bounding_boxes.items()}
+    order = tf.reshape(order, [-1])
+    return {key: tf.gather(x, order) for key, x in entries.items() if x.shape.rank > 1}
+
+
+def _joined(rows: Nest, order: Tensor) -> Nest:
+    """Joins the rows that `_rows` took for each row of `order`."""
+    count, parts = shape_of(order)
+    shapes = {key: shape_of(x) for key, x in rows.items()}
     return {
-        key: tf.ensure_shape(tf.gather(x, as_tensor(order)), x.shape)
-        for key, x in entries.items()
-        if x.shape.rank > 1
+        key: tf.reshape(rows[key], [count, parts * length, *rest])
+        for key, (_, length, *rest) in shapes.items()
     }
-
-
-def _joined(parts: list[Nest]) -> Nest:
-    return tf.nest.map_structure(lambda *entries: tf.concat(entries, axis=1), *parts)
 
 
 def mix_boxes(
@@ -106,10 +109,9 @@ def mix_boxes(
 ) -> Any:
     if not training:
         return bounding_boxes
-    order = as_tensor(transformation["permutation_order"])
-    return _joined(
-        [_rows(bounding_boxes, x) for x in (tf.range(tf.size(order)), order)]
-    )
+    others = tf.cast(as_tensor(transformation["permutation_order"]), tf.int32)
+    order = tf.stack([tf.range(shape_of(others)[0]), others], axis=1)
+    return _joined(_rows(bounding_boxes, order), order)
 
 
 def tile_boxes(
@@ -125,14 +127,13 @@ def tile_boxes(
     size = tf.cast(tf.stack([width, height]), tf.float32)
     # The four images meet at the centre, each with one of its corners.
     centre = tf.round(as_tensor(transformation["mosaic_centers"]) * size)
-    orders = tf.unstack(as_tensor(transformation["permutation_order"]), 4, axis=1)
-    tiles = []
-    for order, corner in zip(orders, ((1, 1), (0, 1), (1, 0), (0, 0)), strict=True):
-        left, top = tf.unstack(size * corner - centre, axis=1)
-        transform = boxes.along_axes((1, 1), (top, left))
-        tile = _rows(bounding_boxes, order)
-        tiles.append(boxes.move(layer, tile, [transform], (height, width)))
-    return _joined(tiles)
+    starts = size * tf.constant([[1.0, 1], [0, 1], [1, 0], [0, 0]]) - centre[:, None]
+    transform = boxes.along_axes((1, 1), tf.unstack(starts, 2, axis=-1)[::-1])
+    order = as_tensor(transformation["permutation_order"])
+    tiles = boxes.move(
+        layer, _rows(bounding_boxes, order), [transform], (height, width)
+    )
+    return _joined(tiles, order)
 
 
 def refuse(
