@@ -3,19 +3,33 @@
 import re
 from collections.abc import Iterable
 
+import tensorflow as tf
 from tensorflow.core.framework.dataset_options_pb2 import Options as OptionsProto
-from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from keras_tfdata_patch._compat.attributes import require_attributes
 from keras_tfdata_patch._patching import MissingTargetError, resolve
 
-__all__ = ["OptionsProto", "TensorProto"]
+__all__ = ["OptionsProto"]
+
+
+class UnknownInternalsError(RuntimeError):
+    """TensorFlow works in another way than the releases that we know."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"TensorFlow {tf.__version__} has changed {what}, which keras_tfdata_patch "
+            "relies on for random draws. Upgrade keras_tfdata_patch, or install an "
+            "earlier TensorFlow."
+        )
+
 
 # Every `Dataset` class calls its op through one of these modules.
 _MODULES = (
     "tensorflow.python.ops.gen_dataset_ops",
     "tensorflow.python.ops.gen_experimental_dataset_ops",
 )
+#: Unlike `tf.raw_ops`, it has our patches.
+ops = resolve(_MODULES[0])
 _OWNERS = {name: module for module in _MODULES for name in vars(resolve(module))}
 
 
@@ -52,10 +66,36 @@ STAGES = (
     "wrap_dataset_variant",
 )
 
+_INT64S = {"output_types": [tf.int64], "output_shapes": [[]]}
+
+
+def pose_as_file_reader() -> None:
+    """Makes the function of a `flat_map` that is being traced pass for a reader.
+
+    Sharding by file gives up on a branch of a `zip` that reads no file. It looks
+    for a reader whose input is named like the function's argument, and then shards
+    the input of the `flat_map`.
+    """
+    no_files = tf.constant([], tf.string, name="args_0_no_files")
+    tf.raw_ops.TFRecordDataset(filenames=no_files, compression_type="", buffer_size=0)
+
+
+def require_sharding_by_file(dataset: tf.Tensor) -> None:
+    """Checks that such a function is still taken for a reader, in int64 `dataset`."""
+    try:
+        tf.raw_ops.AutoShardDataset(
+            input_dataset=dataset,
+            num_workers=2,
+            index=0,
+            auto_shard_policy=int(tf.data.experimental.AutoShardPolicy.FILE),
+            **_INT64S,
+        )
+    except tf.errors.OpError as error:
+        raise UnknownInternalsError("how it shards a dataset by file") from error
+
+
 require_attributes(
     {
-        "keras.src.trainers.epoch_iterator:EpochIterator": (
-            "_current_iterator _epoch_iterator"
-        ),
+        "tensorflow.python.data.ops.iterator_ops:OwnedIterator": "_iterator_resource",
     }
 )

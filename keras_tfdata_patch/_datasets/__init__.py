@@ -9,7 +9,9 @@ from keras_tfdata_patch._compat.dataset_internals import (
     op_targets,
 )
 from keras_tfdata_patch._datasets import (
+    backups,
     checkpoints,
+    cursors,
     fitting,
     functions,
     iteration,
@@ -100,13 +102,38 @@ PATCHES = (
         "keras.src.models.model:Trainer",
         "fit",
         fitting.tell_epochs,
-        reason="A resumed run would replay the draws of its first epochs.",
+        reason="A resumed run would replay the draws and orders of its first epochs.",
     ),
     Patch(
         "keras.src.models.model:Trainer",
         ("evaluate", "predict"),
         fitting.use_one_epoch,
         reason="Their look at the first batch would use up the epoch that was set.",
+    ),
+    Patch(
+        "keras.src.trainers.epoch_iterator:EpochIterator",
+        "__init__",
+        fitting.find_steps,
+        reason="No callback can tell when `fit` makes an iterator, or how far it is.",
+    ),
+    Patch(
+        "keras.callbacks:BackupAndRestore",
+        "_save_model",
+        backups.save_with_state,
+        reason="A backup lacks generators and the data's position, and can be torn.",
+    ),
+    Patch(
+        "keras.callbacks:BackupAndRestore",
+        "on_train_end",
+        backups.delete_at_once,
+        reason="A kill while it deletes the backup would leave half of one.",
+    ),
+    Patch(
+        f"{_DATA}.ops.iterator_ops:OwnedIterator",
+        "__next__",
+        cursors.keep_recent_elements,
+        reason="`fit` reads ahead on JAX, and a backup must hold those batches.",
+        needed=native.is_foreign,
     ),
     Patch(
         "keras.src.trainers.epoch_iterator:EpochIterator",

@@ -1,27 +1,29 @@
 """Saves and restores an iterator together with its epoch and its positions.
 
 The state of an iterator is a vector of records. We add one at its end, which
-holds integers: the format, the epoch, and the position of each key stream.
-Checkpoints of release 0.1 have no such record.
+holds integers: the format, the epoch, and the position of each key stream and
+each shuffle. Checkpoints of release 0.1 have no such record.
 """
 
-import re
 import warnings
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._compat import checkpoint_internals
 from keras_tfdata_patch._compat.dataset_internals import OptionsProto
 from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._datasets import epochs, instances, positions, streams
+from keras_tfdata_patch._datasets import epochs, instances, streams
+from keras_tfdata_patch._datasets.epochs import Epoch, Order
 from keras_tfdata_patch._datasets.instances import Purpose
 from keras_tfdata_patch._datasets.iteration import Reading, reading_of
 from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._patching import Function, around
 
-#: By format. An iterator from a checkpoint of release 0.1 keeps that format.
-_PURPOSES = {1: Purpose.ITERATOR_0_1, 2: Purpose.ITERATOR}
+#: By format. An iterator from a checkpoint of an earlier release keeps that format.
+_PURPOSES = {1: Purpose.ITERATOR_0_1, 2: Purpose.ITERATOR_0_2, 3: Purpose.ITERATOR}
 _FORMATS = {purpose: number for number, purpose in _PURPOSES.items()}
 # Stateful in name only, or only if a function that they call is.
 _HARMLESS_STATE = frozenset(
@@ -30,14 +32,16 @@ _HARMLESS_STATE = frozenset(
 )
 
 
-def _has_other_state(stage: Stage) -> bool:
+def other_state(stage: Stage) -> set[str]:
+    """The ops in its functions whose state no checkpoint holds."""
     graph = tf.compat.v1.get_default_graph()
-    return any(
-        graph.op_def_for_type(node.op).is_stateful
+    return {
+        node.op
+        for node in stage.nodes()
+        if graph.op_def_for_type(node.op).is_stateful
         and not (node.op in _HARMLESS_STATE or "Dataset" in node.op)
         and captures.OUR_OPS not in node.name
-        for node in stage.nodes()
-    )
+    }
 
 
 @around
@@ -65,18 +69,18 @@ def save(
 def _state_of(
     original: Function, iterator: Tensor, policy: Any, reading: Reading
 ) -> Tensor:
-    if not _has_other_state(reading.stage):
+    if not other_state(reading.stage):
         policy = tf.data.experimental.ExternalStatePolicy.IGNORE.value
     instance = reading.instance
-    if instance is None or not instance.slots:
+    if instance is None or not instance.position_count:
         return original(iterator, policy)
     before, after = None, instance.get_positions()
     while before != after:  # A thread that fills a buffer has begun another pass.
         state = original(iterator, policy)
         before, after = after, instance.get_positions()
-    numbers = tf.constant(
-        [_FORMATS[instance.purpose], instance.epoch, *after], tf.int64
-    )
+    version, epoch = _FORMATS[instance.purpose], instance.epoch
+    more = [epoch.view, *(epoch.order or Order(-1))] if version > 2 else []
+    numbers = np.array([version, epoch.number, *more, *after], np.int64)
     record = tf.raw_ops.OptionalFromValue(components=[numbers])
     return tf.stack([*tf.unstack(state), record])
 
@@ -87,7 +91,9 @@ def restore(
 ) -> Any:
     """`deserialize_iterator`."""
     reading = reading_of(resource_handle)
-    if reading is None or reading.instance is None or not reading.instance.slots:
+    if reading is None or not (
+        reading.stage.contents.streams or reading.stage.has_shuffles
+    ):
         return original(resource_handle, serialized, **kwargs)
     if not tf.executing_eagerly():
         return tf.py_function(
@@ -106,42 +112,57 @@ def _our_numbers(record: Tensor) -> list[int] | None:
     return [int(number) for number in numbers.numpy()]
 
 
-def _restore(
-    original: Function, iterator: Tensor, state: Tensor, reading: Reading
-) -> None:
-    *records, last = tf.unstack(state)
-    numbers = _our_numbers(last)
-    version, epoch, *saved = numbers or (1, 0)
+def _parse(numbers: list[int]) -> tuple[Purpose, Epoch, list[int]]:
+    version, number, *rest = numbers
     if version not in _PURPOSES:
         raise ValueError(
             f"This iterator checkpoint has format {version}, which a later release "
             "of keras_tfdata_patch wrote. Install that release to restore it."
         )
-    instance, purpose = reading.instance, _PURPOSES[version]
+    if version < 3:
+        return _PURPOSES[version], Epoch(number), rest
+    view, read, peeked, unread, *rest = rest
+    order = Order(read, peeked, unread) if read >= 0 else None
+    return _PURPOSES[version], Epoch(number, view, order), rest
+
+
+def _restore(
+    original: Function, iterator: Tensor, state: Tensor, reading: Reading
+) -> None:
+    stage = reading.stage
+    *records, last = tf.unstack(state)
+    numbers = _our_numbers(last)
+    if not (numbers or stage.contents.streams):  # TensorFlow's own is complete.
+        original(iterator, state)
+        return
+    purpose, epoch, saved = _parse(numbers or [1, 0])
+    instance = reading.instance
     if not (instance and instance.purpose is purpose and instance.can_serve(epoch)):
-        instance = instances.take(reading.stage, epoch, purpose)
-    if numbers and len(saved) != len(instance.slots):
+        instance = instances.take(stage, epoch, purpose)
+    if numbers and len(saved) != instance.position_count:
         raise ValueError(
-            f"This iterator checkpoint is of a pipeline that draws in {len(saved)} "
-            f"stages, but this one draws in {len(instance.slots)}. Make the "
-            "dataset as it was when the checkpoint was written."
+            "This iterator checkpoint is of a pipeline that shuffles or draws in "
+            f"{len(saved)} stages, but this one does in {instance.position_count}. "
+            "Make the dataset as it was when the checkpoint was written."
         )
-    starts_warm = _has_option(reading.stage, "warm_start")
+    starts_warm = _has_option(stage, "warm_start")
     if starts_warm or instance is not reading.instance:
         variant = _started_cold(instance.variant) if starts_warm else instance.variant
         tf.raw_ops.MakeIterator(dataset=variant, iterator=iterator)
     if instance is not reading.instance:
         reading.use(instance)
     # A pass takes two numbers, so a position that stays odd was not restored.
-    instance.set_positions(epoch, [1] * len(instance.slots))
+    instance.set_positions(epoch, [1] * instance.position_count)
     state = tf.stack(records) if numbers else state
     original(iterator, state)
     # A symbolic checkpoint leaves out the buffers, which ours have run ahead into.
-    if not numbers or _has_option(reading.stage, "symbolic_checkpoint"):
-        saved = _recovered(instance.get_positions(), saved, reading.stage, state)
+    if not numbers or _has_option(stage, "symbolic_checkpoint"):
+        saved = _recovered(instance, saved, stage, state)
     instance.set_positions(epoch, saved)
-    if reading.stage.schedule is None:
-        epochs.move_to(reading.stage.contents.streams, epoch + 1)
+    if stage.schedule is None:
+        epochs.move_to(stage.contents.streams, epoch.number + 1)
+        if epoch.order:
+            epochs.move_to(stage.contents.shuffles, epoch.order.read + 1, chosen=True)
 
 
 def _has_option(stage: Stage, name: str) -> bool:
@@ -158,21 +179,22 @@ def _started_cold(variant: Tensor) -> Tensor:
 
 
 def _recovered(
-    restored: list[int], ahead: list[int], stage: Stage, state: Tensor
+    instance: instances.Instance, ahead: list[int], stage: Stage, state: Tensor
 ) -> list[int]:
     """Fills in the positions that TensorFlow drops when a pass has been read out."""
+    restored = instance.get_positions()
     repeats = [
         each
         for each in stage.upstream()
-        if "repeat" in each.name and each.contents.streams
+        if "repeat" in each.name
+        and (each.contents.streams or (instance.shuffles and each.has_shuffles))
     ]
     if not (repeats and any(position % 2 for position in restored)):
-        return restored
-    # The records of a stage are named after the pass of each `repeat` around it.
-    names = b" ".join(part.metadata for part in positions.parts_of(state))
-    passes = set(re.findall(rb"Iterator::[\w:]*?Repeat\[(\d+)\]", names))
+        # What has no record has not begun, or will not be read again.
+        return [0 if position % 2 else position for position in restored]
+    passes = checkpoint_internals.passes_of_repeats(state)
     if len(repeats) == len(passes) == len(restored) == 1:
-        return [(int(passes.pop()) + 1) * positions.PER_PASS]
+        return [(passes.pop() + 1) * checkpoint_internals.PER_PASS]
     warnings.warn(
         "This iterator checkpoint was written at the end of a pass over the data, "
         "by release 0.1 or with `experimental_symbolic_checkpoint`, and lacks the "

@@ -1,17 +1,53 @@
 """Decides which epoch each iterator gets."""
 
+import contextlib
+import dataclasses
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Dataset, Nest
+from keras_tfdata_patch._core.aliases import Dataset, Nest, Tensor
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
-from keras_tfdata_patch._datasets.streams import KeyStream
+from keras_tfdata_patch._datasets.streams import EpochCount
 from keras_tfdata_patch._random import states
+from keras_tfdata_patch._random.sites import Numbering
 
 _lock = threading.RLock()
+#: The epochs from which the runs of `resumed_at` have been resumed.
+_restarts: list[int] = []
+
+
+class Order(NamedTuple):
+    """The order of the shuffles, as how many iterators have come before."""
+
+    read: int
+    #: Keras reads one batch to build the model.
+    peeked: int = 0
+    #: On TensorFlow it makes an iterator after each epoch, and drops it.
+    unread: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Epoch:
+    """All that an iterator's elements depend on, beside its dataset."""
+
+    number: int
+    #: Tells apart the datasets that draw from one generator.
+    view: int = 0
+    #: Without one, shuffles go on from iterator to iterator by themselves.
+    order: Order | None = None
+
+
+@dataclasses.dataclass(eq=False)
+class Schedule:
+    """The epoch of the iterators that Keras makes. No other iterator moves it."""
+
+    epoch: Epoch
+    #: Is given the resource of each iterator that is made.
+    on_open: Callable[[Tensor], None] | None = None
 
 
 def stages_in(data: Nest) -> list[Stage]:
@@ -25,9 +61,9 @@ def stages_in(data: Nest) -> list[Stage]:
     return [stage for x in variants if (stage := stage_of(x)) and stage.is_ours]
 
 
-def streams_in(stages: Iterable[Stage]) -> list[KeyStream]:
+def streams_in(stages: Iterable[Stage]) -> list[EpochCount]:
     """Their key streams, moved to where restored generators had come to."""
-    found = [stream for stage in stages for stream in stage.contents.streams]
+    found: list[EpochCount] = [x for stage in stages for x in stage.contents.streams]
     for stream in found:
         restored = states.last_restored(stream.draws)
         if restored is not None and restored is not stream.restored:
@@ -36,36 +72,71 @@ def streams_in(stages: Iterable[Stage]) -> list[KeyStream]:
     return found
 
 
-def move_to(streams: Iterable[KeyStream], epoch: int) -> None:
-    """Makes `epoch` that of the next iterator that reads any of `streams`."""
-    for stream in streams:
-        stream.next_epoch = epoch
-        states.store_epoch(stream.draws, epoch)
+def shuffles_in(stages: Iterable[Stage]) -> list[EpochCount]:
+    return [count for stage in stages for count in stage.contents.shuffles]
 
 
-def claim(*stages: Stage) -> int:
-    """The epoch of a new iterator. A distributed dataset has several stages."""
-    if stages[0].schedule is not None:
-        return int(stages[0].schedule.epoch)
-    with _lock:
-        streams, epoch = streams_in(stages), stages[0].next_epoch
-        for stage in stages:
-            stage.next_epoch = None
-        if epoch is None:
-            # The highest, so that no stream replays and all of them stay paired.
-            epoch = max((stream.next_epoch for stream in streams), default=0)
-        move_to(streams, epoch + 1)
+def sites_in(stages: Sequence[Stage]) -> Numbering:
+    if len(stages) == 1:
+        return stages[0].contents.sites
+    return Numbering(x for stage in stages for x in stage.contents.sites.numbers)
+
+
+def move_to(counts: Iterable[EpochCount], epoch: int, chosen: bool = False) -> None:
+    """Makes `epoch` that of the next iterator that reads any of `counts`."""
+    for count in counts:
+        count.next_epoch = epoch
+        count.is_chosen |= chosen
+        states.store_epoch(count.draws, epoch)
+
+
+def _advance(counts: list[EpochCount], epoch: int | None) -> int:
+    if epoch is None:
+        # The highest, so that no stream replays and all of them stay paired.
+        epoch = max((count.next_epoch for count in counts), default=0)
+    move_to(counts, epoch + 1)
     return epoch
 
 
+def claim(*stages: Stage) -> Epoch:
+    """The epoch of a new iterator. A distributed dataset has several stages."""
+    if (schedule := stages[0].schedule) is not None:
+        return schedule.epoch
+    with _lock:
+        streams, shuffles = streams_in(stages), shuffles_in(stages)
+        wanted = stages[0].next_epoch
+        for stage in stages:
+            stage.next_epoch = None
+        number, read = _advance(streams, wanted), _advance(shuffles, wanted)
+        order = Order(read) if any(x.is_chosen for x in shuffles) else None
+        sites = sites_in(stages)
+        # Counted apart, so that a preview moves no epoch that was chosen.
+        if any(stream.is_chosen for stream in streams):
+            view = sites.claim_view(("chosen", number), as_in=("next", number))
+        else:
+            view = sites.claim_view(("next", number)) + (sum(_restarts[-1:]) << 32)
+    return Epoch(number, view, order)
+
+
+@contextlib.contextmanager
+def resumed_at(epoch: int) -> Iterator[None]:
+    """Keeps datasets that `fit` cannot see from replaying their first epochs."""
+    _restarts.append(epoch)
+    try:
+        yield
+    finally:
+        _restarts.remove(epoch)
+
+
 def set_epoch(dataset: Dataset, epoch: int) -> None:
-    """Makes the next iterator over `dataset` draw the numbers of `epoch`.
+    """Gives the next iterator over `dataset` the draws and the order of `epoch`.
 
-    It does not set the order of a `shuffle`, nor move an iterator that exists.
-    Later iterators go on with `epoch + 1`, and so on. `fit` needs no such call.
+    It does not move an iterator that exists. Later iterators go on with
+    `epoch + 1`, and so on. The next `fit` starts at `epoch`, but needs no such
+    call to resume.
 
-    Call it in a custom loop, so that a resumed run draws what the unbroken run
-    would have drawn.
+    Call it in a custom loop, so that a resumed run gets the elements that the
+    unbroken run would have got.
 
     Args:
         dataset: A `tf.data.Dataset` or a `tf.distribute.DistributedDataset`.
@@ -101,6 +172,9 @@ def set_epoch(dataset: Dataset, epoch: int) -> None:
         )
     with _lock:
         stages = stages_in(dataset)
-        move_to(streams_in(stages), epoch)
+        counts = streams_in(stages) + shuffles_in(stages)
+        move_to(counts, epoch, chosen=True)
+        for count in counts:
+            count.fitted, count.starts_fit = epoch, True
         for stage in stages:  # A preview of a part of it must not use the epoch up.
             stage.next_epoch = epoch

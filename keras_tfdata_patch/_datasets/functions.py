@@ -13,8 +13,9 @@ from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._compat.tf_internals import Wrapper
 from keras_tfdata_patch._core import context, tensors, tracing
 from keras_tfdata_patch._core.context import Topic, Trace
+from keras_tfdata_patch._datasets import twins
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._random import keys, pairing
+from keras_tfdata_patch._random import keys, sites
 
 _NUMPY_DREW = (
     "`np.random` drew while the function was traced, so every element gets those "
@@ -47,6 +48,7 @@ def trace_pipeline_function(
     traces: list[Trace] = []
 
     def new_trace() -> Trace:
+        sites.forget(site for trace in traces for site in trace.draws)
         traces.append(
             Trace(
                 outer.trace,
@@ -73,7 +75,9 @@ def trace_pipeline_function(
     wrapper.function.graph._tfdata_trace = trace
     if numpy_state != _numpy_state():
         trace.notes[Topic.FROZEN, _NUMPY_DREW] = None
-    pairing.warn_if_unpaired([(trace.draws, None, False)])
+    *_, outermost = trace.and_parents()
+    if not (outermost.per_element or tf.executing_eagerly()):
+        twins.check_in_graph(trace.draws)
     if trace.key is not None and on_draw is not None:
         on_draw(wrapper)
     elif trace.key is not None:

@@ -28,12 +28,12 @@ class Reading:
         # `fit` refreshes weights between epochs only, which keeps it repeatable.
         in_fit = stage.schedule is not None
         self.follower = None if in_fit else Follower.of(stage.contents.mirrors)
-        if stage.varies:
-            self.use(instances.take(stage, epochs.claim(stage), purpose))
+        if instances.is_needed(stage, epoch := epochs.claim(stage)):
+            self.use(instances.take(stage, epoch, purpose))
 
     def use(self, instance: Instance) -> None:
         self.instance, self.variant = instance, instance.variant
-        if instance.can_serve(instance.epoch):
+        if instance.purpose is Purpose.ITERATOR:
             weakref.finalize(self, _put_back, weakref.ref(self.stage), instance)
 
 
@@ -73,7 +73,10 @@ def read(original: Function, *args: Any, **kwargs: Any) -> Any:
     )
     for key in given.keys() & {"iterator", "multi_device_iterator"}:
         given[key]._tfdata_reading = reading
-    return original(**given | {name: reading.variant})
+    result = original(**given | {name: reading.variant})
+    if stage.schedule and stage.schedule.on_open and "iterator" in given:
+        stage.schedule.on_open(given["iterator"])
+    return result
 
 
 def follow_training(original: Function) -> Function:
@@ -97,10 +100,12 @@ def _current(tensor: Tensor) -> Tensor:
     if not (isinstance(source, Stage) and source.is_ours):
         return tensor
     source.contents.catch_up()
-    if not source.varies or tf_internals.in_save_context():
+    if tf_internals.in_save_context():
         return tensor  # A SavedModel finds a dataset by this very tensor.
+    if not instances.is_needed(source, epoch := epochs.claim(source)):
+        return tensor
     # We cannot tell when the graph is done with it, so it is never put back.
-    instance = instances.take(source, epochs.claim(source))
+    instance = instances.take(source, epoch)
     variant = tf.identity(instance.variant)
     variant._tfdata_instance = instance
     return variant

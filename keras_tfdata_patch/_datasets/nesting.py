@@ -16,7 +16,6 @@ from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures, context
 from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._datasets import streams
-from keras_tfdata_patch._datasets.stages import stage_of
 from keras_tfdata_patch._random import keys
 
 #: The source of `format_flag`.
@@ -41,18 +40,11 @@ def new_keys(dataset: Dataset) -> Tensor:
     source = streams.random_source(seed)
     variant = streams.keys_from(source, is_nested=is_nested)
     variant._tfdata_random_sources = [source] if is_nested else []
-    variant._tfdata_has_keys = True
     return variant
 
 
 def _inherited(name: str, tensors: Any) -> list[Tensor]:
     return [x for tensor in tensors for x in getattr(tensor, name, ())]
-
-
-def _has_keys(value: object) -> bool:
-    if stage := stage_of(value):
-        return bool(stage.contents.streams)
-    return getattr(value, "_tfdata_has_keys", False)
 
 
 def follow(op_name: str, arguments: dict[str, Any], variant: Tensor) -> Tensor:
@@ -67,7 +59,6 @@ def follow(op_name: str, arguments: dict[str, Any], variant: Tensor) -> Tensor:
     if sources and is_reread and "output_types" in arguments:
         variant = _with_sources(variant, sources, arguments)
     variant._tfdata_random_sources = sources
-    variant._tfdata_has_keys = any(map(_has_keys, tf.nest.flatten(arguments)))
     variant._tfdata_shard_indices = _inherited("_tfdata_shard_indices", inputs)
     if op_name == "shard_dataset":
         variant._tfdata_shard_indices.append(arguments["index"])

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import warnings
 from typing import Any
 
@@ -16,8 +17,12 @@ from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import keys
 
-# Stages that start new passes over their input whenever they like.
-_RESTARTING = ("repeat", "flat_map", "interleave", "concatenate")
+# Stages that open their inputs once, as soon as they are opened themselves.
+_PROMPT = re.compile(
+    r"(Parallel|Padded)?(Map|MapAndBatch|Batch|Unbatch|Rebatch|Filter|Zip|Take|Skip"
+    r"|Shard|Prefetch|Options|AssertCardinality)Dataset(V\d)?|Identity",
+    re.IGNORECASE,
+)
 
 
 def record_stage(original: Function) -> Function:
@@ -30,11 +35,17 @@ def record_stage(original: Function) -> Function:
         if not tf.executing_eagerly():
             return _add_to_graph(original, arguments)
         stage = Stage(original, arguments)
-        if stage.varies:
+        if any(x.varies or x.has_shuffles for x in stage.inputs):
             _share_state(stage)
-        elif stage.name == "snapshot_dataset_v2" and _is_optimised(stage):
+        if stage.name == "snapshot_dataset_v2" and (
+            not stage.varies and _is_optimised(stage)
+        ):
             arguments |= {"hash_valid": True, "hash": instances.snapshot_hash(stage)}
         _warn_of_limits(stage)
+        if stage.varies and "parallel" in stage.name:
+            _refuse_race(stage)
+        if stage.name == "auto_shard_dataset" and stage.contents.streams:
+            streams.require_sharding_by_file()
         return _made_by(stage)
 
     return make
@@ -85,19 +96,44 @@ def _warn_of_limits(stage: Stage) -> None:
             "that reads them, or use a new path.",
             stacklevel=6,
         )
-    if "parallel_interleave" in stage.name and any(
-        each.varies and each.contents.streams and word in each.name
-        for captured in map(stages.stage_of, stage.arguments["other_arguments"])
-        for each in (captured.upstream() if captured else ())
-        for word in _RESTARTING
-    ):
-        warnings.warn(
-            "The function of this parallel `interleave` captures a dataset that "
-            "draws and repeats. Its draws are distinct, but thread timing decides "
-            "which element gets which. To make them repeatable, call the `map` that "
-            "draws inside the function, or after the `interleave`.",
-            stacklevel=6,
-        )
+
+
+def _is_prompt(op_name: str) -> bool:
+    return bool(_PROMPT.fullmatch(op_name.replace("_", "")))
+
+
+def _opens_late(captured: Stage, argument: Tensor) -> bool:
+    """Whether a stream in a captured dataset can begin a pass while it is read."""
+    drawing = (x for x in captured.upstream() if x.varies and x.contents.streams)
+    pending, ops = [argument], set()
+    while pending:
+        new = set(pending.pop().consumers()) - ops
+        ops |= new
+        pending += [output for op in new for output in op.outputs]
+    return not all(map(_is_prompt, [x.name for x in drawing] + [x.type for x in ops]))
+
+
+def _refuse_race(stage: Stage) -> None:
+    """All passes over a captured dataset take their keys from one source, in turn.
+
+    Only a parallel `interleave` opens them in the order of its elements.
+    """
+    if str(stage.arguments.get("deterministic")) == "false":
+        return
+    values = list(stage.arguments.get("other_arguments", ()))
+    for place, captured in enumerate(map(stages.stage_of, values), -len(values)):
+        if not (captured and captured.contents.streams):
+            continue
+        argument = stage.functions[0].graph.inputs[place]
+        is_in_order = stage.name.startswith("parallel_interleave_dataset_v")
+        if not is_in_order or _opens_late(captured, argument):
+            raise ValueError(
+                "This function runs in parallel, and reads a dataset that was made "
+                "outside it and draws random numbers. Thread timing would decide "
+                "which element gets which draw. Call the `map` that draws inside "
+                "the function or after this stage, or leave out `num_parallel_calls`. "
+                "If any order will do, pass `deterministic=False`."
+            )
 
 
 def _stacked(*, shape: Nest, variants: list[Tensor]) -> Tensor:

@@ -5,9 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._datasets import epochs
+from keras_tfdata_patch._datasets import epochs, streams
 from keras_tfdata_patch._datasets.instances import Instance, Purpose
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._patching import Function, around
@@ -15,6 +16,10 @@ from keras_tfdata_patch._weights.mirrors import Mirror
 
 #: The limit of a protocol buffer, in which the dataset travels with its data.
 _MOST_BYTES = 2**31 - 1
+_NOT_REPEATABLE = (
+    "The workers of the `tf.data` service draw distinct numbers, but no seed can "
+    "repeat them. For a repeatable run, draw in a `map` after `distribute`."
+)
 
 
 def _bytes_of(tensor: Tensor) -> int:
@@ -41,17 +46,48 @@ def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=5)
 
 
+def _with_worker_entropy(serialized: Tensor) -> bytes:
+    """A dataset's graph with the key streams of workers. It is empty if it has none."""
+    graph = tf_internals.GraphDef.FromString(serialized.numpy())
+    library = {function.signature.name: function for function in graph.library.function}
+    counters = [node.attr["f"].func for node in graph.node if streams.is_stream(node)]
+    if not counters:
+        return b""
+    _warn(_NOT_REPEATABLE)
+    for counter in counters:
+        sources = len(library[counter.name].signature.input_arg)
+        new = streams.counter(sources, False, True)
+        counter.Clear()
+        counter.name = new.function_def.signature.name
+        for function in (new.function_def, *new.graph.as_graph_def().library.function):
+            if library.setdefault(function.signature.name, function) is function:
+                graph.library.function.append(function)
+    return bytes(graph.SerializeToString())
+
+
+def _apart_when_run(dataset: Tensor) -> Tensor:
+    """In a `tf.function`, where only a run shows what the dataset is made of."""
+    serialized = tf.raw_ops.DatasetToGraphV2(
+        input_dataset=dataset,
+        external_state_policy=tf.data.experimental.ExternalStatePolicy.IGNORE.value,
+    )
+    changed = tf.reshape(
+        tf.py_function(_with_worker_entropy, [serialized], tf.string), ()
+    )
+    return tf.cond(
+        tf.strings.length(changed) > 0,
+        lambda: tf.raw_ops.DatasetFromGraph(graph_def=changed),
+        lambda: dataset,
+    )
+
+
 @around
 def send_to_workers(original: Function, dataset: Tensor, *args: Any, **kw: Any) -> Any:
     """The Python function of an op that hands a dataset to the dispatcher."""
     stage = stage_of(dataset)
     if stage is None:
-        if getattr(dataset, "_tfdata_has_keys", False):
-            _warn(
-                "This dataset is sent to the `tf.data` service from inside a graph, "
-                "so its workers will repeat each other's random draws. Call "
-                "`distribute` outside `tf.function`."
-            )
+        if captures.current_trace() and not tf_internals.in_save_context():
+            dataset = _apart_when_run(dataset)
         return original(dataset, *args, **kw)
     _refuse_if_too_large(stage)
     if stage.reads_variables() or stage.contents.mirrors:
@@ -62,11 +98,7 @@ def send_to_workers(original: Function, dataset: Tensor, *args: Any, **kw: Any) 
             "`distribute`."
         )
     if stage.contents.streams:
-        _warn(
-            "The workers of the `tf.data` service draw distinct numbers, but no seed "
-            "can repeat them. For a repeatable run, draw in a `map` after "
-            "`distribute`."
-        )
+        _warn(_NOT_REPEATABLE)
     with tf.init_scope():
         stage.contents.catch_up()
         if stage.varies:

@@ -9,6 +9,7 @@ of another, and those that a function captures.
 
 import dataclasses
 import functools
+import secrets
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,11 +18,13 @@ import tensorflow as tf
 from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._core.context import Trace
-from keras_tfdata_patch._datasets.streams import KeyStream
+from keras_tfdata_patch._datasets.streams import EpochCount, KeyStream
+from keras_tfdata_patch._random.sites import Numbering
 from keras_tfdata_patch._weights.mirrors import Mirror, VariableMirror
 
 #: The number of shards and the index, for each `shard` that elements have passed.
 Shards = frozenset[tuple[int, int]]
+_RESHUFFLES = ("reshuffle_each_iteration", "rerandomize_each_iteration")
 
 
 class Stage:
@@ -40,16 +43,25 @@ class Stage:
         self.varies: bool = any(x.varies for x in self.inputs) or not all(
             isinstance(leaf, VariableMirror) for leaf in self.leaves
         )
-        #: It draws, or holds copies that have to be refreshed or checked.
+        #: Each pass over it has another order, or other numbers.
+        self.reshuffles = "seed_generator" in arguments and any(
+            arguments.get(name) for name in _RESHUFFLES
+        )
+        self.count = EpochCount() if self.reshuffles else None
+        self.has_shuffles: bool = self.reshuffles or any(
+            x.has_shuffles for x in self.inputs
+        )
+        #: It draws, shuffles, or holds copies that have to be refreshed or checked.
         self.is_ours: bool = bool(self.leaves) or (
-            any(x.is_ours for x in self.inputs)
+            self.reshuffles
+            or any(x.is_ours for x in self.inputs)
             or any(trace.staleness_checks for trace in self.traces)
         )
         self.shards: Shards = shard_of(self.name, arguments).union(
             *(x.shards for x in self.inputs), *(x.shards for x in self.traces)
         )
         self.device = ""
-        #: Gives the epoch for its iterators, in place of its key streams.
+        #: Gives the epoch for its iterators, in place of its own counts.
         self.schedule: Any = next((x.schedule for x in self.inputs if x.schedule), None)
         #: The epoch that `set_epoch` has set for its next iterator.
         self.next_epoch: int | None = None
@@ -65,6 +77,12 @@ class Stage:
             seen.update(new)
 
     @functools.cached_property
+    def seeds(self) -> tuple[int, int]:
+        """Those of a shuffle. With two zeros, each copy would choose its own."""
+        seed, seed2 = int(self.arguments["seed"]), int(self.arguments["seed2"])
+        return (seed, seed2) if seed or seed2 else (secrets.randbits(63), 1)
+
+    @functools.cached_property
     def contents(self) -> "Contents":
         stages = [stage for stage in self.upstream() if stage.is_ours]
         leaves = list(dict.fromkeys(x for stage in stages for x in stage.leaves))
@@ -72,6 +90,7 @@ class Stage:
             [leaf for leaf in leaves if isinstance(leaf, KeyStream)],
             [leaf for leaf in leaves if isinstance(leaf, Mirror)],
             [trace for stage in stages for trace in stage.traces],
+            [stage.count for stage in stages if stage.count],
         )
 
     def own_nodes(self) -> Iterator[Any]:
@@ -96,6 +115,11 @@ class Contents:
     streams: list[KeyStream]
     mirrors: list[Mirror]
     traces: list[Trace]
+    shuffles: list[EpochCount]
+
+    @functools.cached_property
+    def sites(self) -> Numbering:
+        return Numbering(site for trace in self.traces for site in trace.draws)
 
     def catch_up(self) -> None:
         """Refreshes the copies that can be refreshed, and warns of the others."""

@@ -8,33 +8,47 @@ stream is wholly described by the seeds and the positions of its sources.
 import functools
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._compat import dataset_internals, tf_internals
 from keras_tfdata_patch._core import captures, scopes
 from keras_tfdata_patch._core.aliases import Dataset, Tensor, TensorLike
 from keras_tfdata_patch._core.context import Trace
 from keras_tfdata_patch._random import keys
 
 _NAME = "keras_keys"
+_METADATA = tf_internals.Metadata(name=_NAME.encode()).SerializeToString()
 INT64_SCALARS = {"output_types": [tf.int64], "output_shapes": [[]]}
 _INT64_PAIRS = {"output_types": [tf.int64], "output_shapes": [[2]]}
 
 
-class KeyStream:
-    """What one stage that draws knows of its keys, whichever iterator reads them."""
+class EpochCount:
+    """Where a stage that draws, or shuffles, has come to."""
 
-    def __init__(self, trace: Trace, shards: frozenset[tuple[int, int]]) -> None:
-        self.draws, self.shards = trace.draws, shards
+    def __init__(self) -> None:
+        self.draws: list[Any] = []
         #: The epoch of the next iterator that is not given one.
         self.next_epoch = 0
+        #: `set_epoch` or `fit` has chosen that epoch, or one before it.
+        self.is_chosen = False
         #: What the last `fit` added to its own numbers, to get epochs.
         self.fit_offset = 0
         #: The epoch after the last that a `fit` has begun, and whether that `fit`
         #: came to its end.
         self.fitted, self.fit_ended = 0, False
+        #: `set_epoch` has put `fitted` where the next `fit` must start.
+        self.starts_fit = False
         #: The last restored state of a generator that it has taken its epoch from.
         self.restored: object = None
+
+
+class KeyStream(EpochCount):
+    """What one stage that draws knows of its keys, whichever iterator reads them."""
+
+    def __init__(self, trace: Trace, shards: frozenset[tuple[int, int]]) -> None:
+        super().__init__()
+        self.draws, self.shards = trace.draws, shards
 
 
 def random_source(seed: TensorLike, seed2: int = 1) -> Tensor:
@@ -70,9 +84,9 @@ def _as_int64(pair: Tensor) -> Tensor:
 
 def counting_from(start: TensorLike) -> Tensor:
     """Keys that can be read in any order. Unlike random ones, they cannot collide."""
-    start = tf.bitwise.bitwise_and(tf.cast(start, tf.int64), 2**62 - 1)
+    start = tf.bitwise.bitwise_and(tf.cast(start, tf.int64), np.int64(2**62 - 1))
     return tf.raw_ops.RangeDataset(
-        start=start, stop=start + 2**61, step=1, **INT64_SCALARS
+        start=start, stop=start + np.int64(2**61), step=1, **INT64_SCALARS
     )
 
 
@@ -100,21 +114,13 @@ def _worker_entropy() -> Tensor:
     return tf.reshape(value, ())
 
 
-def _pose_as_file_reader() -> None:
-    # Sharding by file gives up on a branch of a `zip` that reads no file. It
-    # looks for a reader whose input is named like the function's argument, and
-    # then shards the starts, so that each shard gets other keys.
-    no_files = tf.constant([], tf.string, name="args_0_no_files")
-    tf.raw_ops.TFRecordDataset(filenames=no_files, compression_type="", buffer_size=0)
-
-
 @functools.cache
-def _counter(sources: int, is_nested: bool, on_worker: bool) -> Any:
+def counter(sources: int, is_nested: bool, on_worker: bool) -> Any:
     """The traced function that turns pairs of numbers into the keys of one pass."""
 
     def count(*pairs: Tensor) -> Dataset:
         if not is_nested:  # There it would make the user's stage pass for a reader.
-            _pose_as_file_reader()
+            dataset_internals.pose_as_file_reader()  # Each shard gets other starts.
         start = sum(map(_as_int64, pairs), _worker_entropy() if on_worker else 0)
         return tf_internals.VariantDataset(counting_from(start), keys.KEY_SPEC)
 
@@ -133,19 +139,30 @@ def keys_from(
     *sources: Tensor, is_nested: bool = False, on_worker: bool = False
 ) -> Tensor:
     """Endless int64 keys. Iterator checkpoints name these stages, in this order."""
-    counter = _counter(len(sources), is_nested, on_worker)
+    function = counter(len(sources), is_nested, on_worker)
     if not tf.executing_eagerly():
-        counter.add_to_graph()
+        function.add_to_graph()
     counted = tf.raw_ops.FlatMapDataset(
         input_dataset=_pairs(*sources),
         other_arguments=[],
-        f=counter,
-        metadata=tf_internals.Metadata(name=_NAME.encode()).SerializeToString(),
+        f=function,
+        metadata=_METADATA,
         **INT64_SCALARS,
     )
     return tf.raw_ops.AssertCardinalityDataset(
         input_dataset=counted, cardinality=tf.data.INFINITE_CARDINALITY, **INT64_SCALARS
     )
+
+
+def is_stream(node: Any) -> bool:
+    """Whether this node of a dataset's graph is the stage that calls `counter`."""
+    return node.op == "FlatMapDataset" and node.attr["metadata"].s == _METADATA
+
+
+@functools.cache
+def require_sharding_by_file() -> None:
+    """Raises if TensorFlow could not shard by file beside a key stream."""
+    dataset_internals.require_sharding_by_file(keys_from(random_source(0)))
 
 
 def take_key_as_argument(function: Any, key: Tensor) -> Any:

@@ -1,14 +1,15 @@
 """The key of an execution: a number that differs each time a graph runs."""
 
 import functools
-import itertools
 
+import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures, context
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._random import sites
 
 KEY_SPEC = tf.TensorSpec((), tf.int64)
 # Large and odd, so that multiplying by either permutes the 64-bit integers.
@@ -21,7 +22,7 @@ def fresh_entropy() -> Tensor:
     return tf.raw_ops.RandomUniformInt(
         shape=tf.constant([], tf.int32),
         minval=tf.constant(0, tf.int64),
-        maxval=tf.constant(tf.int64.max, tf.int64),
+        maxval=np.int64(tf.int64.max),
     )
 
 
@@ -55,10 +56,10 @@ def _new_key(trace: Trace) -> Tensor:
             return captures.placeholder(trace, KEY_SPEC)
         with captures.at_top_of(trace):
             return fresh_entropy()
-    calls = itertools.count()
+    calls = sites.Owner()
     return captures.hidden_argument(
         trace,
         object(),
         KEY_SPEC,
-        lambda: fold(execution_key(), next(calls)),
+        lambda: fold(execution_key(), sites.take(calls)),
     )

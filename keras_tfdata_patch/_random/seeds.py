@@ -1,10 +1,9 @@
 """Turns seed generators into seeds that do not depend on thread timing.
 
 A seed is the sum of two parts: a constant for the generator and the place in
-the code, and a key for the epoch, the element and the loop iteration.
+the dataset, and a key for the epoch, the element and the loop iteration.
 """
 
-import dataclasses
 import weakref
 from typing import Any
 
@@ -18,31 +17,9 @@ from keras_tfdata_patch._core.aliases import Generator
 from keras_tfdata_patch._core.context import NativeCall, Topic
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._random import keys
+from keras_tfdata_patch._random import keys, sites
 
-
-@dataclasses.dataclass(frozen=True)
-class Use:
-    """That a traced function draws from a generator."""
-
-    generator: weakref.ref[Generator]
-    seed: int
-    #: How many other functions had been traced with the generator before.
-    earlier_traces: int
-
-
-Draws = list[Use]
-
-
-@dataclasses.dataclass
-class _History:
-    # Counted per generator: equal generators then draw alike, and one generator
-    # that is used twice does not.
-    sites: int = 0
-    traces: int = 0
-
-
-_histories: weakref.WeakKeyDictionary[Generator, _History] = weakref.WeakKeyDictionary()
+_owners: weakref.WeakKeyDictionary[Generator, sites.Owner] = weakref.WeakKeyDictionary()
 
 
 class UnexpectedDraw(BaseException):
@@ -57,19 +34,6 @@ def _is_keyed(generator: Generator) -> bool:
     if scope is not None and scope.get_current_value(generator.state) is not None:
         return False  # The caller passes the state in and out.
     return context.in_pipeline() or not tf.executing_eagerly()
-
-
-def _note_use(generator: Generator, seed: int, history: _History) -> None:
-    innermost = context.current().trace
-    traces = list(innermost.and_parents()) if innermost else []
-    uses = (use for trace in traces[-1:] for use in trace.draws)
-    use = next((use for use in uses if use.generator() is generator), None)
-    if use is None:
-        use = Use(weakref.ref(generator), seed, history.traces)
-        history.traces += 1
-    for trace in traces:
-        if use not in trace.draws:
-            trace.draws.append(use)
 
 
 def _drawer() -> str:
@@ -94,13 +58,11 @@ def note_fixed_seed(seed: object) -> None:
 
 
 def _keyed_seed(generator: Generator) -> Any:
-    seed = generators.base_seed(generator)
-    history = _histories.setdefault(generator, _History())
-    site, history.sites = history.sites, history.sites + 1
-    _note_use(generator, seed, history)
+    owner = _owners.setdefault(generator, sites.Owner(generator))
+    site = sites.take(owner, generators.base_seed(generator))
     context.note(Topic.DRAWS, f"{_drawer()}; {_describe(generator)}")
     # As int32, because Keras would reduce each half of an int64 seed to 31 bits.
-    return tf.bitcast(keys.execution_key() + generators.mix(seed, site), tf.int32)
+    return tf.bitcast(keys.execution_key() + site, tf.int32)
 
 
 @around

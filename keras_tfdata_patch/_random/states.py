@@ -7,13 +7,12 @@ its lower half, and the next epoch stands in the upper half.
 
 import dataclasses
 import itertools
-import warnings
 import weakref
 from collections.abc import Iterator
 
 from keras_tfdata_patch._core.aliases import Generator
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._random.seeds import Draws, Use
+from keras_tfdata_patch._random.sites import Site
 
 MOST_EPOCHS = 2**30
 _HALF = 32
@@ -32,23 +31,16 @@ _stored: weakref.WeakKeyDictionary[Generator, int] = weakref.WeakKeyDictionary()
 _restored: weakref.WeakKeyDictionary[Generator, Restored] = weakref.WeakKeyDictionary()
 
 
-def _states(draws: Draws) -> Iterator[tuple[Use, Generator, int, int]]:
-    for use in () if native.is_foreign else draws:
-        if (generator := use.generator()) is not None:
+def _states(draws: list[Site]) -> Iterator[tuple[Generator, int, int]]:
+    for site in () if native.is_foreign else {x.owner: x for x in draws}.values():
+        if (generator := site.owner.generator()) is not None:
             seed, counter = map(int, generator.state.numpy())
-            yield use, generator, seed, counter
+            yield generator, seed, counter
 
 
-def last_restored(draws: Draws) -> Restored | None:
+def last_restored(draws: list[Site]) -> Restored | None:
     found = []
-    for use, generator, seed, counter in _states(draws):
-        if seed != use.seed:
-            warnings.warn(
-                f"Generator '{generator.name}' was given another seed after a "
-                "`tf.data` function was traced with it, and the dataset keeps the old "
-                "one. Restore the generator before `Dataset.map`, or give it a seed.",
-                stacklevel=2,
-            )
+    for generator, _, counter in _states(draws):
         if (epoch := counter >> _HALF) != _stored.get(generator, 0):
             _stored[generator] = epoch
             _restored[generator] = Restored(next(_order), epoch)
@@ -56,7 +48,7 @@ def last_restored(draws: Draws) -> Restored | None:
     return max(found, key=lambda restored: restored.order, default=None)
 
 
-def store_epoch(draws: Draws, epoch: int) -> None:
-    for _, generator, seed, counter in _states(draws):
+def store_epoch(draws: list[Site], epoch: int) -> None:
+    for generator, seed, counter in _states(draws):
         generator.state.assign([seed, epoch << _HALF | counter % 2**_HALF])
         _stored[generator] = epoch

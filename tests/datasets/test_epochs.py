@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from drawing import are_distinct, drawer, draws, no_warning, noise, with_options
+from drawing import are_distinct, drawer, draws, noise, with_options
 from helpers import Dataset, only_on
 from tensorflow.python.distribute.input_ops import auto_shard_dataset
 
@@ -227,37 +227,3 @@ def test_sharding_by_file_keeps_the_files_apart_and_the_shuffle(place, tmp_path)
         order = [row[0] for row in shard]
         assert order != sorted(order) == list(range(10 * number, 10 * number + 10))
     assert are_distinct([row[1:] for shard in shards for row in shard])
-
-
-def previewed(draw):
-    Dataset.range(1).map(draw)
-    return Dataset.range(4).map(draw)
-
-
-@pytest.mark.parametrize(
-    ("cause", "images"),
-    [
-        ("traced more often", previewed),
-        ("different `shard`", lambda draw: Dataset.range(4).shard(2, 0).map(draw)),
-        ("`cache`", lambda draw: Dataset.range(4).map(draw).cache()),
-    ],
-)
-def test_equal_seeds_that_cannot_draw_alike_are_reported(cause, images):
-    with no_warning():
-        draws(Dataset.zip(images(drawer(7)), images(drawer(7))))
-        draws(Dataset.zip(images(drawer(7)), noise(seed=8)))
-    with pytest.warns(UserWarning, match=cause):
-        draws(Dataset.zip(images(drawer(7)), noise(seed=7)))
-
-
-def test_unequal_tracing_is_reported_within_one_function():
-    image, mask = drawer(7), drawer(7)
-    Dataset.range(1).map(image)
-    with pytest.warns(UserWarning, match="traced more often"):
-        Dataset.range(1).map(lambda _: (image(), mask()))
-
-
-def test_parallel_interleave_of_a_repeating_capture_is_reported():
-    inner = noise().repeat(2)
-    with pytest.warns(UserWarning, match="thread timing"):
-        Dataset.range(2).interleave(lambda _: inner, num_parallel_calls=2)

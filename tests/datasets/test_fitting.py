@@ -3,7 +3,6 @@
 import signal
 
 import keras
-import numpy as np
 import pytest
 import tensorflow as tf
 from drawing import are_distinct, drawer, draws
@@ -105,17 +104,6 @@ def test_resumes_under_a_distribution():
 
     whole = losses()
     assert are_distinct(whole) and losses(initial_epoch=1) == whole[1:]
-
-
-def test_adapting_under_a_long_iterator_is_reported(frozen):
-    norm = keras.layers.Normalization(axis=None)
-    norm.adapt(np.arange(2.0))
-    dataset = rows().map(lambda x, y: (norm(x), y)).repeat()
-    adapt = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda *_: norm.adapt(np.arange(5.0))
-    )
-    with pytest.warns(UserWarning, match="adapted again"):
-        fit(frozen, dataset, steps_per_epoch=2, epochs=2, callbacks=[adapt])
 
 
 def train(folder, *callbacks, calls=None):

@@ -1,0 +1,57 @@
+"""The private parts of `fit`, and of its callbacks, that a backup needs."""
+
+import inspect
+import os
+from typing import Any
+
+import keras
+
+from keras_tfdata_patch._compat.attributes import require_attributes
+from keras_tfdata_patch._patching import resolve
+
+_ADAPTERS = "keras.src.trainers.data_adapters"
+_callbacks = keras.callbacks
+
+#: What Keras's callbacks carry from epoch to epoch.
+CALLBACK_STATE = {
+    _callbacks.EarlyStopping: "best best_epoch best_weights stopped_epoch wait",
+    _callbacks.ModelCheckpoint: "best",
+    _callbacks.ReduceLROnPlateau: "best cooldown_counter wait",
+    _callbacks.SwapEMAWeights: "_ema_weights_in_model",
+}
+_BACKUP_PATHS = (
+    "_weights_path _prev_weights_path "
+    "_training_metadata_path _prev_training_metadata_path"
+)
+_STACKS = "super_batch" in (
+    inspect.signature(
+        resolve(f"{_ADAPTERS}.tf_dataset_adapter:TFDatasetAdapter.get_jax_iterator")
+    ).parameters
+)
+
+require_attributes(
+    {
+        **{f"keras.callbacks:{x.__name__}": v for x, v in CALLBACK_STATE.items()},
+        "keras:Model": "_initial_epoch _symbolic_build",
+        "keras.callbacks:BackupAndRestore": (
+            f"{_BACKUP_PATHS} _current_epoch _last_batch_seen"
+        ),
+        "keras.src.trainers.epoch_iterator:EpochIterator": (
+            "_current_iterator _epoch_iterator _get_iterator _num_batches _steps_seen"
+        ),
+    }
+)
+
+
+def move_backups(callback: Any, folder: str) -> None:
+    """Has a `BackupAndRestore` keep its files in `folder`."""
+    callback.backup_dir = folder
+    for name in _BACKUP_PATHS.split():
+        file = os.path.basename(getattr(callback, name))
+        setattr(callback, name, os.path.join(folder, file))
+
+
+def steps_per_item(steps: Any) -> int:
+    """For how many steps an item of the iterator of this `EpochIterator` serves."""
+    is_stacked = _STACKS and type(steps).__name__ == "JAXEpochIterator"
+    return int(steps.steps_per_execution) if is_stacked else 1
