@@ -34,7 +34,7 @@ require_attributes(
         **{f"keras.callbacks:{x.__name__}": v for x, v in CALLBACK_STATE.items()},
         "keras:Model": "_initial_epoch _symbolic_build",
         "keras.callbacks:BackupAndRestore": (
-            f"{_BACKUP_PATHS} _current_epoch _last_batch_seen"
+            f"{_BACKUP_PATHS} _current_epoch _last_batch_seen _save_model"
         ),
         "keras.src.trainers.epoch_iterator:EpochIterator": (
             "_current_iterator _epoch_iterator _get_iterator _num_batches _steps_seen"
