@@ -123,6 +123,19 @@ class Adapter:
         """Whether reading `tensor` waits for the other processes to read it too."""
         return False
 
+    # Backups.
+
+    def rank(self) -> int:
+        """Which of the processes that train together this one is."""
+        return 0
+
+    def get_random_state(self) -> list[Any]:
+        """The state of the backend's own generators, as arrays."""
+        return []
+
+    def set_random_state(self, state: list[Any]) -> None:
+        """The inverse of `get_random_state`."""
+
     # Devices.
 
     def device(self, name: str) -> contextlib.AbstractContextManager[Any]:

@@ -37,6 +37,9 @@ class _Jax(Adapter):
         self._taken: weakref.WeakKeyDictionary[Any, dict[int, weakref.ref[Any]]]
         self._taken = weakref.WeakKeyDictionary()
 
+    def rank(self) -> int:
+        return jax.process_index()
+
     def to_numpy(self, value: NativeTensor) -> Any:
         is_key = _is_typed_key(value)
         return super().to_numpy(jax.random.key_data(value) if is_key else value)

@@ -77,6 +77,25 @@ class _Torch(Adapter):
     def needs_all_ranks(self, tensor: NativeTensor) -> bool:
         return hasattr(tensor, "full_tensor")  # A `DTensor`.
 
+    def rank(self) -> int:
+        ranks = torch.distributed
+        is_joined = ranks.is_available() and ranks.is_initialized()
+        return int(ranks.get_rank()) if is_joined else 0
+
+    def get_random_state(self) -> list[Any]:
+        device = keras.ops.empty((0,)).device
+        states = [torch.get_rng_state()]
+        if device.type != "cpu":
+            states.append(torch.get_device_module(device).get_rng_state(device))
+        return [state.numpy() for state in states]
+
+    def set_random_state(self, state: list[Any]) -> None:
+        device = keras.ops.empty((0,)).device
+        on_cpu, *others = (torch.tensor(x, device="cpu") for x in state)
+        torch.set_rng_state(on_cpu)
+        for other in others if device.type != "cpu" else ():
+            torch.get_device_module(device).set_rng_state(other, device)
+
     def has_dtype(self, dtype: np.dtype[Any]) -> bool:
         if dtype == np.float64:
             return bool(keras.ops.empty((0,)).device.type != "mps")
