@@ -64,6 +64,17 @@ def tensorflow_op(family: str, name: str) -> Any:
     return function
 
 
+def family_of(op: Callable[..., Any]) -> str:
+    """The `family` under which `tensorflow_op` finds `op`."""
+    return op.__module__.rpartition(".")[2]
+
+
+def draw_seed(seed: Any) -> Any:
+    """The seed that a draw of the TensorFlow backend would hand to TensorFlow."""
+    module = TENSORFLOW_TWINS[f"{_TENSORFLOW}.random"]
+    return module._cast_seed(module.draw_seed(seed))
+
+
 _histogram = vars(TENSORFLOW_TWINS[f"{_TENSORFLOW}.{_OPS}numpy"]).get("histogram")
 #: Before 3.12, `histogram` reads its edges into Python, which a graph cannot.
 HISTOGRAM_IS_EAGER = _histogram is not None and "tolist" in _histogram.__code__.co_names
@@ -112,6 +123,7 @@ ImageLayer = resolve(
     "keras.src.layers.preprocessing.image_preprocessing."
     "base_image_preprocessing_layer:BaseImagePreprocessingLayer"
 )
+FeatureConcatenation = resolve(f"{_PREPROCESSING}.feature_space:TFDConcat")
 get_global_attribute = resolve(
     "keras.src.backend.common.global_state:get_global_attribute"
 )
@@ -140,6 +152,7 @@ require_attributes(
         "keras:Sequential": "_functional",
         "keras:Variable": "_dtype _initializer _maybe_autocast _value",
         "keras.layers:Lambda": "_output_shape",
+        f"{_TENSORFLOW}.random": "_cast_seed draw_seed",
         "keras.src.layers.layer:Layer.get_config": "_is_default",
         "keras.src.ops.node:Node": "_keras_history",
         "keras.src.trainers.data_adapters.tf_dataset_adapter:TFDatasetAdapter": (

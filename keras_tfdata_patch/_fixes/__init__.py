@@ -7,6 +7,7 @@ calls them in place of Keras's function.
 from keras_tfdata_patch._fixes import (  # noqa: F401
     applications,
     core,
+    features,
     images,
     kernels,
     layers,
@@ -27,6 +28,7 @@ from keras_tfdata_patch._fixes import (  # noqa: F401
 
 PATCHES = (
     *applications.PATCHES,
+    *features.PATCHES,
     *math.PATCHES,
     *linalg.PATCHES,
     *images.PATCHES,

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
 from keras_tfdata_patch._core import dtypes, tensors
-from keras_tfdata_patch._core.aliases import TensorLike
+from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._patching import Function
 
 _convert_to_tensor = tensorflow_op("core", "convert_to_tensor")
@@ -39,6 +39,13 @@ def promoted(*values: TensorLike) -> list[Any]:
     # Keras may narrow the result, but what has 64 bits must keep them.
     dtype = next((x for x in kinds if dtypes.NARROWED.get(x) == dtype), dtype)
     return [as_tensor(x, dtype) for x in values]
+
+
+def alike_in_shape(x1: Tensor, x2: Tensor) -> list[Tensor]:
+    """Tells each of two tensors that must agree the sizes that the other knows."""
+    if x1.shape == x2.shape or not x1.shape.is_compatible_with(x2.shape):
+        return [x1, x2]
+    return [tf.ensure_shape(x, x1.shape.merge_with(x2.shape)) for x in (x1, x2)]
 
 
 def int32_vector(values: TensorLike) -> Any:

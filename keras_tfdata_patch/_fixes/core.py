@@ -133,6 +133,55 @@ def _associative_scan(
     return tf.nest.pack_sequence_as(elems, oriented(parts))
 
 
+def _from_the_start(indices: Tensor, sizes: Tensor) -> Tensor:
+    """Counts negative `indices` from the ends of the leading axes."""
+    sizes = sizes[: shape_of(indices)[-1]]
+    return tf.where(indices < 0, indices + tf.cast(sizes, indices.dtype), indices)
+
+
+def _scattered(indices: TensorLike, values: Tensor, sizes: Tensor) -> list[Tensor]:
+    """Indices that TensorFlow takes, and one value for each place that they name."""
+    indices = _from_the_start(tf.cast(as_tensor(indices), tf.int64), sizes)
+    *count, depth = shape_of(indices)
+    shape = tf.concat([int32_vector(count), sizes[depth:]], 0)
+    return [indices, tf.broadcast_to(values, shape)]
+
+
+@fixes("core", "scatter")
+def _scatter(original: Function, indices: TensorLike, values: Any, shape: Any) -> Any:
+    """Keras takes no negative or narrow index, and does not broadcast the values."""
+    sizes = int32_vector(shape)
+    places = _scattered(indices, as_tensor(values), sizes)
+    return original(*places, tf.cast(sizes, tf.int64))
+
+
+@fixes("core", "scatter_update")
+def _scatter_update(
+    original: Function,
+    inputs: TensorLike,
+    indices: TensorLike,
+    updates: TensorLike,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """As `scatter`. Nor does Keras cast the updates."""
+    inputs = as_tensor(inputs)
+    places = _scattered(indices, as_tensor(updates, inputs.dtype), tf.shape(inputs))
+    return original(inputs, *places, *args, **kwargs)
+
+
+@fixes("core", "slice")
+def _slice(
+    original: Function, inputs: TensorLike, start_indices: Any, shape: Any
+) -> Any:
+    """TensorFlow refuses a negative start, and bounds of two dtypes."""
+    inputs, start = as_tensor(inputs), int32_vector(start_indices)
+    known = tf.get_static_value(start)
+    if known is None or (known < 0).any():
+        start = _from_the_start(start, tf.shape(inputs))
+    return original(inputs, start, int32_vector(shape))
+
+
 @fixes("core", "slice_update", changes_results=True)
 def _slice_update(
     _: Function, inputs: TensorLike, start_indices: Any, updates: TensorLike
@@ -141,9 +190,7 @@ def _slice_update(
     inputs = as_tensor(inputs)
     updates = as_tensor(updates, inputs.dtype)
     start, room = int32_vector(start_indices), tf.shape(inputs) - tf.shape(updates)
-    start = tf.clip_by_value(
-        tf.where(start < 0, start + tf.shape(inputs), start), 0, room
-    )
+    start = tf.clip_by_value(_from_the_start(start, tf.shape(inputs)), 0, room)
     margins = tf.stack([start, room - start], axis=1)
     covered = tf.pad(tf.ones_like(updates, tf.bool), margins)
     padded = tf.pad(updates, margins, constant_values=tf.zeros((), inputs.dtype))

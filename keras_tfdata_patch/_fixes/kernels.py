@@ -7,8 +7,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_tfdata_patch._core import context
 from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, is_dense, promoted
+from keras_tfdata_patch._fixes.common import (
+    alike_in_shape,
+    arguments_of,
+    as_tensor,
+    is_dense,
+    promoted,
+)
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function
 
@@ -42,10 +49,6 @@ def _index(dtype: DType) -> Any:
     return tf.int32 if dtype.size < 4 or dtype == tf.int32 else tf.int64
 
 
-def _size(dtype: DType) -> Any:
-    return tf.int32 if dtype.is_integer else dtype
-
-
 @fixes("nn", "sparsemax")
 @fixes("numpy", "i0")
 def _in_full_precision(original: Function, x: TensorLike, *args: Any, **kw: Any) -> Any:
@@ -65,13 +68,8 @@ fixes("numpy", "geomspace")(_casting(_float, "start", "stop"))
 
 # These refuse narrow indices, or let a negative one overflow.
 _with_wide_indices = _casting(_index, "indices", "targets")
-fixes("core", "scatter", "scatter_update")(_with_wide_indices)
 fixes("math", "in_top_k")(_with_wide_indices)
 fixes("numpy", "take")(_with_wide_indices)
-
-# These refuse a size in int64, which is what a vocabulary or a range gives.
-_with_int32_sizes = _casting(_size, "num_classes")
-fixes("nn", "multi_hot", "one_hot")(_with_int32_sizes)
 
 fixes("math", "in_top_k")(_casting(lambda _: tf.float32, "predictions"))
 
@@ -100,8 +98,10 @@ def _clip(original: Function, x: TensorLike, x_min: Any, x_max: Any) -> Any:
     """Keras neither promotes nor broadcasts `x`, and needs both bounds."""
     if not is_dense(x) or as_tensor(x).dtype.is_bool:
         return original(x, x_min, x_max)
-    bounds = {tf.minimum: x_max, tf.maximum: x_min}
-    bounds = {limit: bound for limit, bound in bounds.items() if bound is not None}
+    limits = [(tf.maximum, x_min), (tf.minimum, x_max)]
+    if not context.in_non_native_graph():
+        limits.reverse()  # If the bounds cross, TensorFlow's model takes the lower.
+    bounds = {limit: bound for limit, bound in limits if bound is not None}
     x, *values = promoted(x, *bounds.values())
     for limit, value in zip(bounds, values, strict=True):
         x = limit(x, value)
@@ -138,8 +138,8 @@ def _convolution(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 @fixes("nn", "psnr")
 def _psnr(original: Function, x1: TensorLike, x2: TensorLike, max_val: Any) -> Any:
-    """Keras subtracts the pixels as they are."""
-    x1, x2 = promoted(x1, x2)
+    """Keras subtracts the pixels as they are, and compares their static shapes."""
+    x1, x2 = alike_in_shape(*promoted(x1, x2))
     return original(*(tf.cast(x, _float(x.dtype)) for x in (x1, x2)), max_val)
 
 
@@ -151,21 +151,6 @@ def _crossentropy(
     output = as_tensor(output)
     output = tf.cast(output, _float(output.dtype))
     return original(as_tensor(target, output.dtype), output, *args, **kwargs)
-
-
-@fixes("core", "scatter_update")
-def _scatter_update(
-    original: Function,
-    inputs: TensorLike,
-    indices: TensorLike,
-    updates: TensorLike,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    """Keras does not cast the updates, and slices the indices even if a list."""
-    inputs = as_tensor(inputs)
-    updates = as_tensor(updates, inputs.dtype)
-    return original(inputs, as_tensor(indices), updates, *args, **kwargs)
 
 
 @fixes("linalg", "matrix_power")

@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras_tfdata_patch._core import context
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
+    alike_in_shape,
     as_tensor,
     is_dense,
     is_static,
@@ -64,7 +65,7 @@ def _test_for_special_values(original: Function, x: TensorLike) -> Any:
     return original(x)
 
 
-@fixes("numpy", "angle", changes_results=True)
+@fixes("numpy", "angle", wrong_by_numpy=True)
 def _angle(original: Function, x: TensorLike) -> Any:
     """TensorFlow gives 0 for a real NaN."""
     x = as_tensor(x)
@@ -72,6 +73,24 @@ def _angle(original: Function, x: TensorLike) -> Any:
     if not x.dtype.is_floating:
         return angle
     return tf.where(tf.math.is_nan(x), tf.cast(x, angle.dtype), angle)
+
+
+@fixes("numpy", "average")
+def _average(
+    original: Function, x: TensorLike, axis: Any = None, weights: Any = None
+) -> Any:
+    """Keras takes an unknown size for one that differs from the weights'."""
+    if weights is None or not is_dense(x):
+        return original(x, axis, weights)
+    x, weights = as_tensor(x), as_tensor(weights)
+    axes = tf.nest.flatten(axis)
+    if weights.shape.rank == 1 != x.shape.rank and axis is not None and len(axes) == 1:
+        shape = x.shape.as_list()
+        shape[axes[0]] = shape[axes[0]] or weights.shape[0]
+        x = tf.ensure_shape(x, shape)
+        return original(x, axis, tf.ensure_shape(weights, [shape[axes[0]]]))
+    x, weights = alike_in_shape(x, weights)
+    return original(x, axis, weights)
 
 
 @fixes("numpy", "select", changes_results=True)

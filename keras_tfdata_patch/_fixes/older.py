@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core import context
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
     arguments_of,
@@ -26,6 +27,30 @@ def _fixes_older(*names: str) -> Callable[[Function], Function]:
 
 def _as_floats(x: TensorLike) -> Tensor:
     return promoted(as_tensor(x), 1.0)[0]
+
+
+@_fixes_older("floor_divide")
+def _floor_divide(original: Function, x1: TensorLike, x2: TensorLike) -> Any:
+    """Keras floors a rounded quotient, so that `1.0 // 0.1` is 10 and not 9."""
+    x1, x2 = promoted(x1, x2)
+    if not (x1.dtype.is_floating and context.in_non_native_graph()):
+        return original(x1, x2)
+    a, b = (tf.cast(x, tf.float32) if x.dtype.size < 4 else x for x in (x1, x2))
+    rest = tf.truncatemod(a, b)
+    is_below = tf.cast(tf.sign(rest) * tf.sign(b) < 0, a.dtype)
+    quotient = tf.round((a - rest) / b) - is_below
+    return tf.cast(tf.where(tf.equal(b, 0), a / b, quotient), x1.dtype)
+
+
+@_fixes_older(
+    *"""arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh exp exp2 expm1 floor
+    log log10 log1p log2 mean median quantile sin sinh sqrt std tan tanh var""".split()
+)
+def _of_int64(original: Function, x: TensorLike, *args: Any, **kwargs: Any) -> Any:
+    """Keras cuts it to `floatx`."""
+    if tf.is_tensor(x) and x.dtype == tf.int64 and context.in_non_native_graph():
+        x = tf.cast(x, tf.float64)
+    return original(x, *args, **kwargs)
 
 
 @_fixes_older("kron")

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
+from keras_tfdata_patch._core import dtypes
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
     arguments_of,
@@ -39,12 +40,12 @@ def _keys(x: Tensor) -> Tensor:
     return tf.where(tf.math.is_nan(x), bits.dtype.max, tf.where(x < 0, -bits, bits))
 
 
-@fixes("numpy", "argsort", changes_results=True)
+@fixes("numpy", "argsort", wrong_by_numpy=True)
 def _argsort(original: Function, x: TensorLike, axis: Any = -1) -> Any:
     return original(_keys(as_tensor(x)), axis)
 
 
-@fixes("numpy", "sort", changes_results=True)
+@fixes("numpy", "sort", wrong_by_numpy=True)
 def _sort(original: Function, x: TensorLike, axis: Any = -1) -> Any:
     if not _has_floats(x):
         return original(x, axis)
@@ -58,7 +59,7 @@ def _sort(original: Function, x: TensorLike, axis: Any = -1) -> Any:
     return tf.where(from_the_end <= count, tf.cast(math.nan, x.dtype), numbers)
 
 
-@fixes("numpy", "argmax", "argmin", changes_results=True)
+@fixes("numpy", "argmax", "argmin", wrong_by_numpy=True)
 def _first_nan_wins(
     original: Function, x: TensorLike, axis: Any = None, keepdims: bool = False
 ) -> Any:
@@ -77,7 +78,7 @@ def _first_nan_wins(
     )
 
 
-@fixes("math", "top_k", changes_results=True)
+@fixes("math", "top_k", wrong_by_numpy=True)
 def _top_k(original: Function, x: TensorLike, k: Any, *args: Any, **kw: Any) -> Any:
     if not _has_floats(x):
         return original(x, k, *args, **kw)
@@ -86,7 +87,7 @@ def _top_k(original: Function, x: TensorLike, k: Any, *args: Any, **kw: Any) -> 
     return type(top)(tf.gather(x, top.indices, axis=-1, batch_dims=-1), top.indices)
 
 
-@fixes("numpy", "unique", changes_results=True)
+@fixes("numpy", "unique", wrong_by_numpy=True)
 def _unique(original: Function, x: TensorLike, *args: Any, **kwargs: Any) -> Any:
     if not _has_floats(x):
         return original(x, *args, **kwargs)
@@ -174,10 +175,10 @@ def _searchsorted(
 def _digitize(original: Function, x: TensorLike, bins: TensorLike) -> Any:
     """Keras iterates over the bins, which a graph cannot do with a tensor.
 
-    It also rounds integer bins to float32.
+    It also rounds the bins to float32, even for integers and 64-bit values.
     """
     if not any(map(tf.is_tensor, tf.nest.flatten(bins))):
-        if np.asarray(bins).dtype.kind != "i":
+        if np.asarray(bins).dtype.kind != "i" and not dtypes.is_64_bit(x):
             return original(x, bins)
     if not is_dense(x):
         return x.with_values(_digitize(original, x.values, bins))

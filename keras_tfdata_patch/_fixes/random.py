@@ -4,20 +4,39 @@ import inspect
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._core.aliases import TensorLike
+from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor, shape_of
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function
 
 
-def _draw_shape(shape: Any) -> Any:
-    """TensorFlow cannot pack int32 and int64 sizes into one shape."""
-    if isinstance(shape, list | tuple):
-        return [tf.cast(n, tf.int32) if tf.is_tensor(n) else n for n in shape]
-    return shape
+@fixes("random", "beta", wrong_by_numpy=True)
+def _beta(
+    _: Function, shape: Any, alpha: Any, beta: Any, dtype: Any = None, seed: Any = None
+) -> Any:
+    """Keras divides gamma draws. For small parameters both underflow, and give 0.5."""
+    seed = keras_internals.draw_seed(seed)
+    tiny = np.finfo("float64").tiny
+
+    def log_of_gamma(parameter: Any, offset: int) -> Tensor:
+        parameter = tf.broadcast_to(as_tensor(parameter, tf.float64), shape)
+        draws = tf.random.stateless_gamma(
+            shape, seed + offset, parameter, dtype="float64"
+        )
+        # Below any bound this small, the density is a power, whatever the bound is.
+        below = tf.random.stateless_uniform(shape, seed + (offset + 1), dtype="float64")
+        deeper = tf.math.log1p(-below) / parameter
+        return tf.math.log(draws) + tf.where(
+            draws > tiny, tf.zeros_like(deeper), deeper
+        )
+
+    # With these offsets, the gamma draws are Keras's own.
+    odds = log_of_gamma(alpha, 0) - log_of_gamma(beta, 12)
+    return tf.cast(tf.sigmoid(odds), dtype or keras.config.floatx())
 
 
 @fixes("random", "beta", "binomial", "gamma", "normal", "truncated_normal", "uniform")
@@ -34,7 +53,19 @@ def _float_draw(original: Function, *args: Any, **kwargs: Any) -> Any:
         wide = any(given[name].dtype == tf.float64 for name in tensors)
         dtype = tf.float64 if wide else tf.float32
     given.update({name: tf.cast(given[name], dtype) for name in tensors})
-    return original(**given | {"shape": _draw_shape(given["shape"])})
+    return original(**given)
+
+
+@fixes("random", "categorical", wrong_by_numpy=True)
+def _categorical(
+    original: Function, logits: TensorLike, num_samples: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """TensorFlow skips infinite logits. If all are, it draws a class past the last."""
+    logits = as_tensor(logits)
+    logits = tf.minimum(logits, logits.dtype.max)
+    drawn = original(logits, tf.cast(num_samples, tf.int32), *args, **kwargs)
+    has_choice = tf.reduce_any(tf.math.is_finite(logits), -1, keepdims=True)
+    return tf.where(has_choice, drawn, tf.zeros_like(drawn))
 
 
 @fixes("random", "randint")
@@ -46,14 +77,14 @@ def _randint(
     dtype: Any = "int32",
     seed: Any = None,
 ) -> Any:
-    """Keras needs scalar bounds, of the very dtype that it draws in."""
-    shape = _draw_shape(shape)
+    """Keras needs unequal scalar bounds, of the very dtype that it draws in."""
     working = tf.int32 if tf.as_dtype(dtype) == tf.int32 else tf.int64
     low, high = (as_tensor(bound, working) for bound in (minval, maxval))
     if not (low.shape.rank or high.shape.rank):
+        high += tf.cast(tf.equal(low, high), working)
         return original(shape, low, high, dtype, seed)
     low, high = tf.cast(low, tf.int64), tf.cast(high, tf.int64)
-    bits = original(shape, 0, tf.int64.max, "int64", seed)
+    bits = original(shape, 0, np.int64(tf.int64.max), "int64", seed)
     return tf.cast(low + bits % tf.maximum(high - low, 1), dtype)
 
 
@@ -72,6 +103,8 @@ def _dropout(
     sizes = shape_of(inputs)
     if noise_shape is not None:
         sizes = [sizes[axis] if n is None else n for axis, n in enumerate(noise_shape)]
-    noise = tensorflow_op("random", "uniform")(sizes, dtype="float32", seed=seed)
+    noise = keras_internals.tensorflow_op("random", "uniform")(
+        sizes, dtype="float32", seed=seed
+    )
     scaled = inputs * tf.cast(tf.math.reciprocal_no_nan(1 - rate), inputs.dtype)
     return tf.where(noise >= rate, scaled, tf.zeros_like(inputs))

@@ -10,6 +10,7 @@ from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, shape_of
 from keras_tfdata_patch._fixes.padding import padded
 from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
 _WINDOWS: dict[str, Function] = {"hann": np.hanning, "hamming": np.hamming}
@@ -63,6 +64,8 @@ def _stft_of_a_short_clip(original: Function, *args: Any, **kwargs: Any) -> Any:
 def _stft(original: Function, *args: Any, **kwargs: Any) -> Any:
     given = arguments_of(original, *args, **kwargs)
     window = _periodic(given["window"], given["sequence_length"])
+    if window is None and native.pads_short_frames:
+        window = np.ones(given["sequence_length"])
     return original(**given | {"window": window})
 
 

@@ -2,9 +2,8 @@
 
 Mostly that is the tensor itself, but there are two exceptions. An unknown size
 is a Python number in the eager call, and so is what is computed from sizes: it
-has 64 bits, and takes its dtype from the tensor that it meets. And a result of
-TensorFlow's that loses nothing is kept, though the eager call may have another
-dtype: `ids / 2` is float64, not float32.
+has 64 bits, and takes its dtype from the tensor that it meets. And TensorFlow's
+`int32_ids / 2` stays float64, though it is float32 in the eager call.
 
 Such a tensor carries a note of its counterpart. TensorFlow's functions know
 nothing of the note, so they give the results that they always gave. Operators
@@ -69,12 +68,6 @@ def as_in_eager_call(structure: Nest) -> Any:
     """Replaces each tensor by its counterpart, for Keras to compute with."""
     if not native.is_foreign:
         return structure  # TensorFlow's dtypes are those of its own eager call.
-    has_doubles = any(
-        isinstance(leaf, tensors.TENSOR_TYPES)
-        and leaf.dtype == tf.float64
-        and of(leaf) is None
-        for leaf in tensors.leaves(structure)
-    )
 
     def replace(leaf: TensorLike) -> TensorLike:
         counterpart = of(leaf)
@@ -83,9 +76,7 @@ def as_in_eager_call(structure: Nest) -> Any:
         value, dtype = counterpart.value, counterpart.dtype
         if dtype is not None:
             return tf.cast(value, dtype)
-        if not value.dtype.is_floating or has_doubles:
-            return value
-        return as_number(value)
+        return as_number(value) if value.dtype.is_floating else value
 
     return tensors.map_leaves(replace, structure)
 

@@ -1,7 +1,8 @@
 """Lets a 64-bit constant keep its bits until it meets the element.
 
-Keras converts an op's constants before it calls the op. They go to the native
-backend, which cuts them to 32 bits without knowing what they will meet.
+Ops on constants run on the native backend, which cuts them to 32 bits without
+knowing what the result will meet. So the result's 64 bits are kept beside it,
+for a 64-bit element to find.
 """
 
 import weakref
@@ -15,8 +16,8 @@ from keras_tfdata_patch._core import dtypes, scopes, tensors
 from keras_tfdata_patch._core.aliases import Nest, TensorLike
 from keras_tfdata_patch._native import native
 
-#: The array that each narrowed tensor was made of, by `id` of the tensor.
-_sources: dict[int, np.ndarray[Any, Any]] = {}
+#: What each tensor would be with 64 bits, and its count of writes, by its `id`.
+_sources: dict[int, tuple[np.ndarray[Any, Any], object]] = {}
 
 
 def would_wrap(arguments: Nest) -> bool:
@@ -54,33 +55,33 @@ def with_wide_integers(values: TensorLike) -> TensorLike:
     return values
 
 
-def note_conversion(values: TensorLike, dtype: Any, tensor: TensorLike) -> None:
-    """Remembers `values` for as long as `tensor` lives, if it has lost bits."""
-    if not (dtype is None or dtypes.is_64_bit(keras.backend.standardize_dtype(dtype))):
+def is_noted(leaf: TensorLike) -> bool:
+    return id(leaf) in _sources
+
+
+def may_lose_bits(leaves: list[TensorLike]) -> bool:
+    """Whether a native op on these arguments starts by rounding or narrowing them."""
+    arrays = [leaf for leaf in leaves if hasattr(leaf, "dtype")]
+    if not arrays:
+        return any(type(leaf) is float for leaf in leaves)
+    names = {getattr(array.dtype, "name", None) for array in arrays}
+    return bool(names & dtypes.NARROWED.keys()) or any(map(is_noted, arrays))
+
+
+def note(tensor: TensorLike, precise: TensorLike) -> None:
+    """Remembers `precise` for as long as the native `tensor` lives."""
+    if not (native.is_tensor(tensor) and isinstance(precise, tf.Tensor)):
         return
-    host_types = np.ndarray | np.generic | int | float
-    if not all(isinstance(leaf, host_types) for leaf in tensors.leaves(values)):
-        return
-    source = np.asarray(values)
-    narrowed = dtypes.NARROWED.get(source.dtype.name)
-    if narrowed == keras.backend.standardize_dtype(tensor.dtype):
-        _sources[id(tensor)] = source
+    dtype = keras.backend.standardize_dtype(tensor.dtype)
+    is_same = dtypes.NARROWED.get(precise.dtype.name, precise.dtype.name) == dtype
+    if is_same and tuple(precise.shape) == tuple(tensor.shape):
+        _sources[id(tensor)] = precise.numpy(), native.count_writes(tensor)
         weakref.finalize(tensor, _sources.pop, id(tensor), None)
 
 
-def restored(arguments: Nest) -> Any:
-    """Gives constants their 64 bits back, if a graph tensor has the same dtype."""
-    if not _sources:
-        return arguments
-    leaves = tensors.leaves(arguments)
-    wanted = {x.dtype.name for x in leaves if isinstance(x, tensors.TENSOR_TYPES)}
-
-    def restore(leaf: TensorLike) -> TensorLike:
-        source = _sources.get(id(leaf))
-        if source is None or source.dtype.name not in wanted:
-            return leaf
-        now = tensors.to_numpy(leaf)  # Either may have been written in place.
-        is_intact = np.array_equal(source.astype(now.dtype), now, equal_nan=True)
-        return tensors.eager_constant(source) if is_intact else leaf
-
-    return tensors.map_leaves(restore, arguments)
+def restored(leaf: TensorLike) -> TensorLike:
+    """`leaf` with its 64 bits, unless it has been written in place since."""
+    source, writes = _sources.get(id(leaf), (None, None))
+    if source is None or writes != native.count_writes(leaf):
+        return leaf
+    return tensors.eager_constant(source)

@@ -1,25 +1,24 @@
-"""Gives the eager call's answer wherever TensorFlow's operators have no good one.
+"""Makes TensorFlow's operators give the eager call's answer.
 
 TensorFlow refuses two tensors of different dtypes, and casts any other operand
-to the tensor's dtype, so that `uint8_images - mean` would wrap around. There is
-one rule, whoever calls the operator: if TensorFlow's result loses nothing it
-stays, and otherwise the operands are promoted as in the eager call.
+to the tensor's dtype, so that `uint8_images - mean` would wrap around. Whoever
+calls the operator, its operands are promoted as `keras.ops` would promote them.
 """
 
 import dataclasses
 import functools
-import operator
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import operator_internals
+from keras_tfdata_patch._compat import keras_internals, operator_internals
 from keras_tfdata_patch._core import context, dtypes, scopes, tensors
 from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
+from keras_tfdata_patch._fixes import registry
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
-from keras_tfdata_patch._routing import counterparts, narrowing
+from keras_tfdata_patch._routing import counterparts, operands
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -41,14 +40,7 @@ _NO_KERNEL = {
     **dict.fromkeys(("pow", "neg", "abs"), (tf.bool, *_UNSIGNED)),
     "matmul": (tf.bool, tf.int8, tf.int16, *_UNSIGNED),
 }
-#: The operators whose result can leave the range of their operands.
-_GROWING = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "pow": operator.pow,
-    "matmul": operator.mul,
-}
+_floor_divide = keras_internals.tensorflow_op("numpy", "floor_divide")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +50,8 @@ class _Operator:
     is_reflected: bool
     original: Function
 
-    def in_order(self, operands: Any) -> Any:
-        return operands[::-1] if self.is_reflected else operands
+    def in_order(self, values: Any) -> Any:
+        return values[::-1] if self.is_reflected else values
 
 
 def promote(original: Function, attribute: str) -> Function:
@@ -71,96 +63,70 @@ def promote(original: Function, attribute: str) -> Function:
     def method(tensor: Tensor, *others: Any, **kwargs: Any) -> Any:
         if kwargs or len(others) > 1 or not context.in_non_native_graph():
             return original(tensor, *others, **kwargs)
-        operands = (tensor, *map(_operand, others))
-        leaves = tensors.leaves(operands)
-        is_numeric = all(dtypes.kind_of(leaf) is not None for leaf in leaves)
-        if not is_numeric or isinstance(operands[-1], dict):
+        values = (tensor, *map(_operand, others))
+        is_numeric = all(dtypes.kind_of(x) is not None for x in tensors.leaves(values))
+        if not is_numeric or isinstance(values[-1], dict):
             return original(tensor, *others)
-        return _apply(op, operands)
+        return _apply(op, values)
 
     return method
 
 
 def _operand(value: Any) -> Any:
+    if (
+        isinstance(value, list)
+        and len({len(x) for x in value if isinstance(x, list)}) > 1
+    ):
+        return tf.ragged.constant(value)
     if isinstance(value, tf.Variable):
         return tf.convert_to_tensor(value)
     return value.as_list() if isinstance(value, tf.TensorShape) and value else value
 
 
-def _apply(op: _Operator, operands: tuple[Any, ...]) -> Any:
-    eager_operands = narrowing.restored(operands)
-    dtype, is_number = _eager_dtype(op, eager_operands)
-    if eager_operands is not operands or not _loses_nothing(op, operands, dtype):
-        answer = _eager_answer(op, eager_operands, dtype)
-        return counterparts.as_number(answer) if is_number else answer
-    tensor, *others = operands
-    result = op.original(tensor, *(_constant(x, tensor.dtype) for x in others))
-    if op.name in _COMPARISONS or not isinstance(result, tensors.TENSOR_TYPES):
-        return result
-    if result.dtype == dtype and not is_number:
-        return result
-    is_precise = result.dtype in (dtype, tf.float64, tf.complex128)
-    value = result if is_precise else _eager_answer(op, operands, dtype)
-    return counterparts.note(result, value, None if is_number else dtype)
-
-
-def _constant(value: TensorLike, dtype: DType) -> TensorLike:
-    """Converts a native operand, which a ragged tensor would not understand."""
-    return tensors.to_dtype(value, dtype) if tensors.is_foreign(value) else value
-
-
-# What the eager call does.
-
-
-def _eager_dtype(op: _Operator, operands: tuple[Any, ...]) -> tuple[DType, bool]:
-    """The dtype in which it computes, and whether it gives a Python number."""
-    leaves = tensors.leaves(operands)
-    graph_tensors = [x for x in leaves if isinstance(x, tensors.TENSOR_TYPES)]
-    elements = [x for x in graph_tensors if not counterparts.is_number(x)]
-    keeps_64_bits = any(dtypes.is_64_bit(_kind(x, False)) for x in elements)
-    kinds = {_kind(leaf, keeps_64_bits) for leaf in leaves}
-    if not elements and all(map(_is_python_or_numpy_default, leaves)):
-        if op.name == "truediv" or kinds & {float, "float32", "float64"}:
-            dtype = tf.float64
-        else:
-            is_wide = "int64" in kinds or any(map(dtypes.is_64_bit, graph_tensors))
-            dtype = tf.int64 if is_wide else tf.int32
-        is_number = op.name not in _COMPARISONS
+def _apply(op: _Operator, values: tuple[Any, ...]) -> Any:
+    leaves = tensors.leaves(values)
+    dtype, is_number = _eager_dtype(op, leaves)
+    if _follows_numpy_mode(op, leaves):
+        result = op.original(*tensors.map_leaves(tensors.to_tensorflow, values))
+    elif _stays_float64(op, leaves):
+        result = _answer(op, values, tf.float64)
     else:
-        if op.name == "truediv":
-            kinds.add(float)
-        strong = [kind for kind in kinds if isinstance(kind, str)] or ["int32"]
-        dtype, is_number = dtypes.promoted(tf.as_dtype(min(strong)), *kinds), False
-        if op.name in _COMPARISONS and keeps_64_bits and dtype.is_floating:
-            dtype = tf.float64  # float32 would take timestamps for equal.
-    if dtype.is_integer:  # A constant that is out of range must not wrap around.
-        integers = [int(leaf) for leaf in leaves if _is_integer_constant(leaf)]
-        if not _holds(dtype, integers):
-            is_enough = dtype.size < 4 and _holds(tf.int32, integers)
-            dtype = tf.int32 if is_enough else tf.int64
-    return dtype, is_number
+        result = _answer(op, values, dtype)
+        return counterparts.as_number(result) if is_number else result
+    if getattr(result, "dtype", None) != tf.float64:
+        return result
+    if is_number or (native.is_foreign and dtype != tf.float64):
+        return counterparts.note(result, result, None if is_number else dtype)
+    return result
 
 
-def _is_integer_constant(leaf: TensorLike) -> bool:
-    if isinstance(leaf, keras.Variable) or dtypes.kind_of(leaf) is not int:
+def _follows_numpy_mode(op: _Operator, leaves: list[TensorLike]) -> bool:
+    """Whether the user has given TensorFlow rules of promotion that cover these."""
+    if not operator_internals.promotes_by_itself():
         return False
-    return not getattr(leaf, "ndim", 0)
+    if op.name in _ARITHMETIC and "bool" in map(dtypes.kind_of, leaves):
+        return False
+    # Some of its modes take every Python integer for an int32.
+    return not any(type(x) is int and abs(x) > tf.int32.max for x in leaves)
 
 
-def _holds(dtype: DType, integers: list[int]) -> bool:
-    return all(dtype.min <= x <= dtype.max for x in integers)
+def _stays_float64(op: _Operator, leaves: list[TensorLike]) -> bool:
+    """Whether TensorFlow gives float64, as it does for `int32 / 2` and from then on."""
+    first = leaves[0].dtype
+    if any(isinstance(x, tensors.TENSOR_TYPES) and x.dtype != first for x in leaves):
+        return False
+    dtype = operands.dtype_of(leaves)
+    if first == tf.float64:
+        return bool(dtype.is_floating)
+    return op.name == "truediv" and dtype == first and first in (tf.int32, tf.uint32)
 
 
-def _kind(leaf: TensorLike, keeps_64_bits: bool) -> dtypes.Kind:
-    if counterpart := counterparts.of(leaf):
-        if counterpart.dtype is not None:
-            return str(counterpart.dtype.name)
-        return float if counterpart.value.dtype.is_floating else int
-    if keeps_64_bits and isinstance(leaf, np.ndarray | np.generic):
-        return leaf.dtype.name
-    kind = dtypes.kind_of(leaf)
-    assert kind is not None  # `promote` has passed on what is no number.
-    return kind
+def _eager_dtype(op: _Operator, leaves: list[TensorLike]) -> tuple[DType, bool]:
+    """The dtype in which the eager call computes, and whether it gives a number."""
+    dtype = operands.dtype_of([*leaves, 1.0] if op.name == "truediv" else leaves)
+    if not all(map(_is_python_or_numpy_default, leaves)):
+        return dtype, False
+    return tf.float64 if dtype.is_floating else dtype, op.name not in _COMPARISONS
 
 
 def _is_python_or_numpy_default(leaf: TensorLike) -> bool:
@@ -169,9 +135,8 @@ def _is_python_or_numpy_default(leaf: TensorLike) -> bool:
     return isinstance(leaf, int | float) or counterparts.is_number(leaf)
 
 
-def _eager_answer(op: _Operator, operands: tuple[Any, ...], dtype: DType) -> Tensor:
-    precise = tensors.map_leaves(counterparts.most_precise, operands)
-    values = [tensors.to_dtype(operand, dtype) for operand in precise]
+def _answer(op: _Operator, given: tuple[Any, ...], dtype: DType) -> Tensor:
+    values = [operands.to_dtype(value, dtype) for value in given]
     if dtype not in _NO_KERNEL.get(op.name, ()):
         return _compute(op, values)
     if dtype.is_bool and op.name in ("sub", "neg"):
@@ -191,6 +156,8 @@ def _eager_answer(op: _Operator, operands: tuple[Any, ...], dtype: DType) -> Ten
 def _compute(op: _Operator, values: list[Tensor]) -> Tensor:
     if op.name in _BITWISE and values[0].dtype.is_integer:
         return _BITWISE[op.name](*values)  # The ragged operators take only booleans.
+    if op.name == "floordiv" and values[0].dtype.is_floating:
+        return registry.fixed(_floor_divide)(*op.in_order(values))
     if op.name == "matmul" and any(value.shape.rank == 1 for value in values):
         left, right = op.in_order(values)
         axes = [-2] * (left.shape.rank == 1) + [-1] * (right.shape.rank == 1)
@@ -198,80 +165,6 @@ def _compute(op: _Operator, values: list[Tensor]) -> Tensor:
         return tf.squeeze(left @ (right[:, None] if -1 in axes else right), axes)
     with scopes.natively():  # TensorFlow may hand over to the other operand.
         return op.original(*values)
-
-
-# What TensorFlow does.
-
-
-def _loses_nothing(op: _Operator, operands: tuple[Any, ...], eager: DType) -> bool:
-    """Whether TensorFlow takes these operands, and damages none of their values."""
-    tensor, *others = operands
-    dtype, leaves = tensor.dtype, tensors.leaves(others)
-    if operator_internals.promotes_by_itself():
-        return all(dtypes.kind_of(x) != "bool" for x in (tensor, *leaves)) or (
-            op.name not in _ARITHMETIC
-        )
-    if dtype in _NO_KERNEL.get(op.name, ()):
-        return False
-    if op.name in _BITWISE and dtype.is_integer:
-        if any(isinstance(operand, tf.RaggedTensor) for operand in operands):
-            return False
-    if op.name == "matmul" and any(map(_is_vector, operands)):
-        return False
-    if any(map(_is_rounded_number, (tensor, *leaves))):
-        return False
-    return all(_survives(op, leaf, dtype, eager) for leaf in leaves)
-
-
-def _is_vector(operand: TensorLike) -> bool:
-    shape = np.shape(operand) if isinstance(operand, list | tuple) else None
-    return bool(tf.TensorShape(getattr(operand, "shape", shape)).rank == 1)
-
-
-def _is_rounded_number(value: TensorLike) -> bool:
-    precise = counterparts.most_precise(value)
-    return counterparts.is_number(value) and (
-        value.dtype.is_floating and value.dtype != precise.dtype
-    )
-
-
-def _survives(op: _Operator, leaf: TensorLike, dtype: DType, eager: DType) -> bool:
-    """Whether TensorFlow may convert `leaf` to `dtype`, and compute in that."""
-    if isinstance(leaf, tensors.TENSOR_TYPES):
-        return bool(leaf.dtype == dtype)
-    if isinstance(leaf, keras.Variable):  # Its value will change.
-        is_rounded = tensors.is_foreign(leaf) and dtype.is_floating
-        return bool(leaf.dtype == dtype.name or is_rounded)
-    if type(leaf) in (bool, int, float, complex):
-        if dtype.is_bool or isinstance(leaf, bool):
-            return bool(dtype.is_bool and isinstance(leaf, bool))
-        if dtype.is_integer:
-            return isinstance(leaf, int) and bool(dtype.min <= leaf <= dtype.max)
-        return bool(dtype.is_complex or not isinstance(leaf, complex))
-    if dtypes.kind_of(leaf) == dtype.name:
-        return True
-    array = np.asarray(tensors.to_numpy(leaf) if tensors.is_foreign(leaf) else leaf)
-    if dtype.is_bool or not dtypes.fits(array, dtype):
-        return False
-    return eager == dtype or not (dtype.is_integer and _may_wrap(op, dtype, array))
-
-
-def _may_wrap(op: _Operator, dtype: DType, constant: np.ndarray[Any, Any]) -> bool:
-    """Whether usual values of `dtype` and `constant` give a result beyond `dtype`.
-
-    Pixels and samples use the whole range of 8 or 16 bits. Ids, counts and
-    sizes are taken to use half of their 32 or 64.
-    """
-    if op.name not in _GROWING or not constant.size:
-        return False
-    if op.name == "matmul" and dtype.size < 4:
-        return True
-    limit = 2 ** (4 * dtype.size - 1) - 1 if dtype.size >= 4 else np.inf
-    usual = np.array([[max(dtype.min, -limit)], [min(dtype.max, limit)]], float)
-    extremes = np.array([constant.min(), constant.max()], float)
-    with np.errstate(all="ignore"):
-        results = _GROWING[op.name](*op.in_order((usual, extremes)))
-    return not dtypes.fits(results, dtype)
 
 
 def outrank_numpy(_: None) -> property:

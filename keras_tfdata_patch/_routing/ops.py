@@ -7,6 +7,7 @@ constants, it runs natively, once.
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -22,7 +23,7 @@ from keras_tfdata_patch._fixes.sequences import ragged_ops
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around, resolve
 from keras_tfdata_patch._random import seeds
-from keras_tfdata_patch._routing import counterparts, narrowing
+from keras_tfdata_patch._routing import control_flow, counterparts, narrowing, operands
 
 # Shape inference is always native, and devices have a patch of their own.
 _NOT_OPS = frozenset({"compute_output_spec", "device_scope"})
@@ -72,9 +73,15 @@ def _dispatcher(own: Function, twin: Function) -> Function:
             return _EITHER_SIDE[name](*args, **kwargs)
         if _is_native_seed(kwargs.get("seed")):
             seeds.note_fixed_seed(kwargs["seed"])
+        if name in control_flow.OPS and context.in_non_native_graph():
+            return control_flow.widening(_run_on_tensorflow, twin, args, kwargs)
         if own is twin or _needs_tensorflow(twin, args, kwargs):
-            return _run_on_tensorflow(twin, args, kwargs)
-        return _run_on_constants(own, twin, args, kwargs)
+            result = _run_on_tensorflow(twin, args, kwargs)
+        else:
+            result = _run_on_constants(own, twin, args, kwargs)
+        if _has_lost_bits(result, twin, (args, kwargs)):
+            _note_64_bits(result, twin, args, kwargs)
+        return result
 
     return op
 
@@ -82,18 +89,46 @@ def _dispatcher(own: Function, twin: Function) -> Function:
 def _run_on_constants(
     own: Function, twin: Function, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    converts = twin.__name__ in _CONVERSIONS and bool(args)
-    if converts:
+    if twin.__name__ in _CONVERSIONS and args:
         args = (narrowing.with_wide_integers(args[0]), *args[1:])
     if narrowing.would_wrap((args, kwargs)):
-        with tf.init_scope(), tf.device("CPU:0"), context.changed(eager=True):
+        with _eagerly():
             return _run_on_tensorflow(twin, args, kwargs)
     args, kwargs = tensors.map_leaves(tensors.to_native, (args, kwargs))
     with scopes.natively():
-        result = own(*args, **kwargs)
-    if converts:
-        narrowing.note_conversion(args[0], _dtype_argument(args, kwargs), result)
-    return result
+        return own(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def _eagerly() -> Iterator[None]:
+    with tf.init_scope(), tf.device("CPU:0"), context.changed(eager=True):
+        yield
+
+
+def _has_lost_bits(result: Any, twin: Function, arguments: Nest) -> bool:
+    """Whether `result` is native, and was computed from constants with more bits."""
+    # The other families leave answers open, such as the sign of a singular vector.
+    if keras_internals.family_of(twin) not in ("core", "math", "numpy"):
+        return False
+    results, leaves = tensors.leaves(result), tensors.leaves(arguments)
+    return (
+        context.in_non_native_graph()
+        and any(native.is_tensor(x) and not dtypes.is_64_bit(x) for x in results)
+        and not any(_beyond_native(x) and not narrowing.is_noted(x) for x in leaves)
+        and narrowing.may_lose_bits(leaves)
+    )
+
+
+def _note_64_bits(result: Any, twin: Function, args: Any, kwargs: Any) -> None:
+    """Computes a native `result` once more, without narrowing the arguments."""
+    # If TensorFlow refuses a call that works natively, the native result stands.
+    with _eagerly(), contextlib.suppress(Exception):
+        args, kwargs = operands.prepared(twin, args, kwargs, as_64_bit=True)
+        args, kwargs = tensors.map_leaves(tensors.to_tensorflow, (args, kwargs))
+        with context.changed(mode=Mode.TENSORFLOW):
+            precise = registry.fixed(twin)(*args, **kwargs)
+        for pair in zip(tensors.leaves(result), tensors.leaves(precise), strict=True):
+            narrowing.note(*pair)
 
 
 def _dtype_argument(args: Any, kwargs: dict[str, Any]) -> Any:
@@ -165,6 +200,8 @@ def _run_on_tensorflow(twin: Function, args: Any, kwargs: dict[str, Any]) -> Any
         if twin.__name__ in _CUDNN_ONLY:
             raise NotImplementedError
     with scopes.pipeline_device():
+        if context.in_non_native_graph():
+            args, kwargs = operands.prepared(twin, args, kwargs)
         if twin.__name__ in _CONVERSIONS and args and _dtype_argument(args, kwargs):
             args = (_before_cast(args[0]), *args[1:])
         else:
@@ -182,13 +219,11 @@ def _before_cast(value: Any) -> Any:
     """`value` with all its precision, and no counterpart for the cast to keep."""
     if counterparts.of(value) is None:
         return value
-    if not (native.is_foreign or counterparts.is_number(value)):
-        return tf.identity(value)
     return tf.identity(counterparts.most_precise(value))
 
 
 def _convert_arguments(arguments: Nest) -> Any:
-    arguments = tensors.map_leaves(tensors.to_tensorflow, narrowing.restored(arguments))
+    arguments = tensors.map_leaves(tensors.to_tensorflow, arguments)
     with scopes.natively():
         keeps_64_bits = keras_internals.native_keeps_64_bits(native.has_dtype)
     if not keeps_64_bits and not any(map(dtypes.is_64_bit, tensors.leaves(arguments))):

@@ -49,6 +49,9 @@ def _prepare_inputs(layer: Layer, inputs: Any) -> Any:
         return cast(inputs)
     if isinstance(layer, keras.layers.CategoryEncoding):
         return keras.tree.map_structure(_as_countable, inputs)
+    if isinstance(layer, keras_internals.FeatureConcatenation):
+        # One int64 column must not make float64 of all the others.
+        return keras.tree.map_structure(cast, inputs)
     keras_class = next(c for c in type(layer).__mro__ if c.__module__[:6] == "keras.")
     if keras_class is keras_internals.KerasDataLayer:
         # Another project's layer, which was written for inputs that are cast.

@@ -68,3 +68,23 @@ def test_map_over_the_boxes_of_an_image_that_may_have_none(run, count):
 
     actual = run(sizes, X[:count])
     assert_array_equal(actual, X[:count, 2:] - X[:count, :2], strict=True)
+
+
+@pytest.mark.parametrize("updates", [7, [1.0, 2, 3, 4], [[5.0], [6.0]]])
+def test_scatter_update_broadcasts_and_counts_from_the_end(updates):
+    expected = X.copy()
+    expected[[0, -1]] = updates
+    actual = batched(lambda x: ops.scatter_update(x, [[0], [-1]], updates), X)
+    assert_array_equal(actual, expected, strict=True)
+
+
+def test_scatter_broadcasts_and_counts_from_the_end():
+    actual = mapped(lambda i: ops.scatter(i, 1.5, (2, 2)), np.int8([[0, -1], [-1, 0]]))
+    assert actual.tolist() == [[0, 1.5], [1.5, 0]]
+
+
+def test_slice_counts_from_the_end():
+    assert_array_equal(
+        batched(lambda x: ops.slice(x, (-3, 1), (2, -1)), X), X[-3:-1, 1:]
+    )
+    assert_array_equal(mapped(lambda i: ops.slice(X, (0, i), (1, 2)), -2), X[:1, -2:])

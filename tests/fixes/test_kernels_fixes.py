@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import pytest
-from fix_helpers import X, op_named
+from fix_helpers import X, batched, op_named
 from helpers import foreign_only, mapped
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
@@ -118,3 +118,12 @@ def test_smooth_activations_of_integers(name):
 def test_average_pool_of_pixels():
     actual = mapped(lambda x: ops.average_pool(x[..., None], 2, 2), PIXELS)
     assert_array_equal(actual[..., 0], [[100, 129], [4, 68.5]])
+
+
+def test_clip_with_crossed_bounds():
+    assert_array_equal(mapped(lambda x: ops.clip(x, 1.0, -1.0), X), np.clip(X, 1, -1))
+
+
+def test_psnr_of_an_unknown_size_against_a_constant():
+    actual = batched(lambda x: ops.psnr(x, X + 0.1, 1.0), X)
+    assert_allclose(actual, 20, rtol=1e-5)

@@ -75,7 +75,13 @@ def test_inner_of_matrices_of_different_heights():
     assert_allclose(mapped(ops.inner, (X, X[:3])), np.inner(X, X[:3]), atol=1e-6)
 
 
-@foreign_only
 def test_the_angle_of_a_nan_is_a_nan():
     actual = mapped(ops.angle, np.float32([1, np.nan, -1]))
     assert_allclose(actual, [0, np.nan, np.pi])
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(0, (5,)), (None, (5, 4)), (1, (5, 4))])
+def test_average_of_an_unknown_size_with_constant_weights(axis, shape):
+    weights = np.random.default_rng(0).uniform(size=shape).astype("float32")
+    actual = batched(lambda x: ops.average(x, axis, weights), X)
+    assert_allclose(actual, np.average(X, axis, weights), rtol=1e-5)

@@ -11,7 +11,6 @@ pytestmark = pytest.mark.core
 HOLES = np.float32([[3, np.nan, -np.inf, 1], [np.inf, -2, np.nan, 0], [2, 2, -1, 5]])
 
 
-@foreign_only
 @pytest.mark.parametrize("axis", [0, -1, None])
 @pytest.mark.parametrize("name", ["sort", "argsort", "argmax", "argmin"])
 def test_order_with_nans(name, axis):
@@ -20,7 +19,6 @@ def test_order_with_nans(name, axis):
     assert_array_equal(actual, getattr(np, name)(HOLES, axis=axis, **options))
 
 
-@foreign_only
 @pytest.mark.parametrize("shape", [(12,), (3, 4), (3, 1, 4)])
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 def test_top_k_with_nans(dtype, shape):
@@ -30,7 +28,6 @@ def test_top_k_with_nans(dtype, shape):
     assert_array_equal(np.take_along_axis(x, indices, -1), values)
 
 
-@foreign_only
 def test_unique_with_nans():
     unique, options = op_named("unique"), {"return_counts": True}
     actual = without_sizes(lambda x: unique(x, **options), HOLES)

@@ -3,6 +3,8 @@
 import keras
 import numpy as np
 import pytest
+import scipy.stats
+import tensorflow as tf
 from helpers import mapped
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -40,3 +42,32 @@ def test_dropout_at_a_rate_from_the_element():
     assert set(values.ravel()) == {0, 4}
     assert_array_equal(values[:, 0], values[:, 1])
     assert_allclose((values == 0).mean(), 0.75, atol=0.02)
+
+
+@pytest.mark.parametrize("parameters", [(0.02, 0.02), (0.0005, 0.002), (2.0, 0.01)])
+def test_beta_with_small_parameters(parameters):
+    seed = keras.random.SeedGenerator(0)
+    draws = mapped(lambda _: keras.random.beta((20_000,), *parameters, seed=seed), 0)
+    edges = np.array([1e-30, 1e-6, 0.4, 0.6, 0.999])
+    shares = (draws[:, None] < edges).mean(0)
+    assert_allclose(shares, scipy.stats.beta.cdf(edges, *parameters), atol=0.012)
+
+
+def test_beta_keeps_the_draws_that_were_right():
+    def draws(seed):
+        first, second = (
+            tf.random.stateless_gamma([50], seed + offset, 0.5) for offset in (0, 12)
+        )
+        return keras.random.beta((50,), 0.5, 0.5, seed=seed), first / (first + second)
+
+    assert_allclose(*mapped(draws, np.int32([1, 2])), rtol=1e-5)
+
+
+def test_randint_between_equal_bounds():
+    assert mapped(lambda n: keras.random.randint((2,), n, 3), 3).tolist() == [3, 3]
+
+
+def test_categorical_of_infinite_logits():
+    logits = np.float32([[-np.inf] * 3, [0, np.inf, 0], [-np.inf, -np.inf, 0]])
+    actual = mapped(lambda x: keras.random.categorical(x, 4), logits)
+    assert actual.tolist() == [[0] * 4, [1] * 4, [2] * 4]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.signal
 from fix_helpers import op_named, without_sizes
-from helpers import foreign_only, mapped
+from helpers import foreign_only, mapped, to_numpy
 from keras import ops
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
@@ -56,3 +56,12 @@ def test_bartlett_of_a_length_from_the_element(length):
 def test_windows_of_one_sample(name, arguments):
     window = op_named(name)
     assert_array_equal(mapped(lambda n: window(n, *arguments), 1), [1])
+
+
+def test_stft_of_short_frames_without_a_window():
+    def spectrum(x):
+        return ops.stft(x, 12, 4, 16, window=None)
+
+    clip = np.sin(np.arange(64, dtype="float32"))
+    expected = to_numpy(spectrum(ops.convert_to_tensor(clip)))
+    assert_allclose(mapped(spectrum, clip), expected, atol=1e-5)

@@ -1,4 +1,4 @@
-"""Operators give the eager call's answer, unless TensorFlow's loses nothing."""
+"""Operators give the eager call's answer, and NumPy's for 64-bit elements."""
 
 import operator
 
@@ -146,17 +146,20 @@ def test_bare_function_does_not_damage_pixels(fn):
 @pytest.mark.parametrize(
     ("fn", "element", "dtype"),
     [
-        (lambda x: x + np.ones(3), np.int32([1, 2, 2**24 + 2]), "int32"),
-        (lambda x: x * np.float64(2), np.int64([1, 2, 2**40 + 1]), "int64"),
-        (lambda x: x * np.array([0.0, 1.0, 1.0]), PIXELS, "uint8"),
-        (lambda x: x // np.int64(2), PIXELS, "uint8"),
+        (lambda x: x + np.ones(3), np.int32([1, 2, 3]), "float32"),
+        (lambda x: x * np.float32(1000), np.int32([5, 3_000_000]), "float32"),
+        (lambda x: x * np.float32([0, 1, 1]) - 128, PIXELS, "float32"),
+        (lambda x: x * np.float32([0.5]), np.float16([1, 2]), "float32"),
+        (lambda x: x // np.int64([2]), PIXELS, "int32"),
+        (lambda x: x * np.float64(2), np.int64([1, 2, 2**40 + 1]), "float64"),
+        (lambda x: x - 1.7e9, np.int64([1_700_000_030]), "float64"),
         (lambda x: x / 2, np.int32([1, 2**24 + 1]), "float64"),
-        (lambda x: x * np.float32(0.5), np.float16([1, 2]), "float16"),
-        (lambda x: x * np.float32(1e6), np.int32([1, 4096]), "float32"),
-        (lambda x: x * np.float32([2**-30]), np.float16([1, 2]), "float32"),
+        (lambda x: x / 2 * 3 + 0.25, np.int32([1, 2**24 + 1]), "float64"),
+        (lambda x: x // 0.1, np.float32([1, 2, -3]), "float32"),
+        (lambda x: 1 // x, np.float32([0.1, -0.1, np.inf]), "float32"),
     ],
 )
-def test_tensorflows_dtype_stays_only_if_it_loses_nothing(fn, element, dtype):
+def test_dtypes_decide_and_values_do_not(fn, element, dtype):
     assert_array_equal(mapped(fn, element), fn(element).astype(dtype), strict=True)
 
 
@@ -229,6 +232,12 @@ def test_ragged_tensor_is_like_its_values(fn, convert):
     actual = ragged.map(lambda x: fn(x, convert)).get_single_element()
     assert actual.row_lengths().numpy().tolist() == [1, 2]
     assert_allclose(actual.values, fn(rows, np.asarray), rtol=1e-6)
+
+
+def test_ragged_tensor_with_a_ragged_list_and_a_floored_quotient():
+    ragged = Dataset.from_tensors(tf.ragged.constant([[1.0], [2.0, 3.0]]))
+    actual = ragged.map(lambda x: x // 0.1 + [[1], [2, 3]]).get_single_element()
+    assert actual.to_list() == [[10], [21, 32]]
 
 
 def test_sparse_tensor_times_a_fraction():
@@ -370,7 +379,8 @@ def check_expression(expression, where):
         is_torchs_own = NATIVE == "torch" and (
             expected.dtype == "int64" or is_power_of_bools or takes_scalars_dtype
         )
-        is_tensorflows = where != "layer" and actual.dtype in (x.dtype, "float64")
+        is_tensorflows = op is operator.truediv and actual.dtype == "float64"
+        is_tensorflows &= where != "layer"
         assert is_torchs_own or is_tensorflows, (actual.dtype, expected.dtype)
 
 
@@ -388,3 +398,63 @@ def test_operator_gives_the_eager_answer(expression, where):
 @given(expressions(), PLACES)
 def test_many_operators_give_the_eager_answer(expression, where):
     check_expression(expression, where)
+
+
+# With a 64-bit element, the eager call has too few bits to be the oracle.
+
+WIDE = {
+    "int64": [-(2**40) - 1, 3, 1_700_000_030, 2**53 + 1],
+    "float64": [-1 / 3, 0.1, 1.7e9 + 30.5, 3.0],
+}
+
+
+@st.composite
+def wide_expressions(draw):
+    """As `expressions`, with an element of 64 bits and with lists."""
+    op = draw(st.sampled_from([op for op in OPS if op is not operator.pow]))
+
+    def wide():
+        dtype = draw(st.sampled_from(list(WIDE)))
+        return np.array([draw(st.sampled_from(WIDE[dtype])) for _ in range(3)], dtype)
+
+    x = wide()
+    form = draw(st.sampled_from(["element", "numpy", "converted", "list", "python"]))
+    is_narrow = form in ("element", "numpy") and draw(st.booleans())
+    other = draw(arrays(DTYPES, st.just((3,)))) if is_narrow else wide()
+    other = {"list": other.tolist(), "python": other[0].item()}.get(form, other)
+    return op, x, form, other, draw(st.booleans())
+
+
+def check_wide_expression(expression, as_op):
+    op, x, form, other, on_the_right = expression
+    assume(op not in (operator.floordiv, operator.mod) or np.all(other))
+    assume(op is not operator.matmul or np.ndim(other))
+    try:
+        expected = op(other, x) if on_the_right else op(x, other)
+    except TypeError:
+        assume(False)
+
+    def fn(sample):
+        y = ops.convert_to_tensor(other) if form == "converted" else other
+        pair = sample["x"], sample.get("y", y)
+        return (OPS[op] if as_op else op)(*(pair[::-1] if on_the_right else pair))
+
+    actual = mapped(fn, {"x": x, "y": other} if form == "element" else {"x": x})
+    if op is operator.matmul and expected.dtype.kind == "f":  # Its sum has no order.
+        scale = np.abs(x.astype(float)) @ np.abs(other)
+        assert_allclose(actual, expected, atol=1e-15 * scale, rtol=0, strict=True)
+    else:
+        assert_array_equal(actual, expected, strict=True)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(wide_expressions(), st.booleans())
+def test_64_bit_element_gives_numpys_answer(expression, as_op):
+    check_wide_expression(expression, as_op)
+
+
+@pytest.mark.slow
+@settings(max_examples=600, derandomize=True, deadline=None, database=None)
+@given(wide_expressions(), st.booleans())
+def test_many_64_bit_elements_give_numpys_answer(expression, as_op):
+    check_wide_expression(expression, as_op)

@@ -1,0 +1,101 @@
+"""Lets the layers that shift, scale and bin a feature see all 64 bits of it.
+
+Keras casts their inputs to the compute dtype first. In float32, timestamps that
+are a minute apart are the same number.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_tfdata_patch._core import context, dtypes, tensors
+from keras_tfdata_patch._core.aliases import Layer, Tensor, TensorLike
+from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._patching import Function, Patch, around
+
+
+def _has_64_bits(inputs: TensorLike) -> bool:
+    return dtypes.is_64_bit(inputs) and context.in_non_native_graph()
+
+
+def _leave_casting_to_call(_: None) -> property:
+    """`autocast`, which is off in a pipeline."""
+
+    def get(layer: Layer) -> bool:
+        return vars(layer)["autocast"] and not context.in_non_native_graph()
+
+    def set_(layer: Layer, value: bool) -> None:
+        vars(layer)["autocast"] = value
+
+    return property(get, set_)
+
+
+@around
+def _rescale(original: Function, layer: Layer, inputs: TensorLike) -> Any:
+    if not _has_64_bits(inputs):
+        return original(layer, inputs)
+    outputs = original(StandIn(layer, compute_dtype="float64"), inputs)
+    return tf.cast(outputs, layer.compute_dtype)
+
+
+@around
+def _normalize(original: Function, layer: Layer, inputs: TensorLike) -> Any:
+    if not _has_64_bits(inputs):
+        return original(layer, inputs)
+
+    def convert_weight(weight: Any) -> Tensor:
+        given = layer.input_mean if weight is layer.mean else layer.input_variance
+        if given is None:
+            return tf.cast(layer.convert_weight(weight), tf.float64)
+        # `build` has rounded it to the compute dtype, and broadcast it to this shape.
+        shape = tuple(weight.shape)
+        given = tensors.to_numpy(given) if tensors.is_foreign(given) else given
+        given = np.asarray(given, "float64")
+        if given.size < math.prod(shape):
+            kept = sorted(axis % len(shape) for axis in layer.axis)
+            given = np.broadcast_to(given, [shape[axis] for axis in kept])
+        return tf.constant(given.reshape(shape))
+
+    wide = StandIn(layer, compute_dtype="float64", convert_weight=convert_weight)
+    outputs = original(wide, inputs)
+    # Inverted, it gives the feature back, which needs its bits again.
+    return outputs if layer.invert else tf.cast(outputs, layer.compute_dtype)
+
+
+@around
+def _discretize(original: Function, layer: Layer, inputs: TensorLike) -> Any:
+    # `adapt` takes its edges from values in float32. A value that was an edge then
+    # must be rounded alike, or it may fall into the bin below.
+    if _has_64_bits(inputs) and inputs.dtype.is_floating and layer.num_bins:
+        inputs = tf.cast(inputs, tf.float32)
+    return original(layer, inputs)
+
+
+_CALLS = {
+    "keras.layers:Discretization": _discretize,
+    "keras.layers:Normalization": _normalize,
+    "keras.layers:Rescaling": _rescale,
+}
+
+PATCHES = (
+    Patch(
+        tuple(_CALLS),
+        "autocast",
+        _leave_casting_to_call,
+        reason="A float64 feature would be cut to 32 bits before `call` sees it.",
+        while_tracing=True,
+        adds=True,
+    ),
+    *(
+        Patch(
+            layer,
+            "call",
+            call,
+            reason="A 64-bit feature must keep its bits until it is scaled or binned.",
+            while_tracing=True,
+        )
+        for layer, call in _CALLS.items()
+    ),
+)
