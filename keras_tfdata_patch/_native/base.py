@@ -42,6 +42,8 @@ class Adapter:
     elastic_fields = 1
     #: `map_coordinates` takes the pixel farther from 0 at a tie, not the even one.
     rounds_ties_away = False
+    #: Without a window, `stft` still zeroes what lies beyond `sequence_length`.
+    pads_short_frames = False
 
     # Tensors.
 

@@ -34,6 +34,7 @@ class _Torch(Adapter):
     survives_fork = True
     uint8_accumulator = "int32"
     elastic_fields = 2
+    pads_short_frames = True
 
     def is_dtype(self, value: object) -> bool:
         return isinstance(value, torch.dtype)
