@@ -64,15 +64,16 @@ def add_endpoint(
     /,
     **kw: Any,
 ) -> Any:
+    options = sorted(key for key, value in kw.items() if value)
     if _takes_strings(signature) or export_internals.NEEDS_TORCH_XLA:
-        if kw:
+        if options:
             raise ValueError(
                 f"Endpoint '{name}' is exported as TensorFlow ops, so it takes no "
-                f"options for the backend's converter. Leave out {sorted(kw)}."
+                f"options for the backend's converter. Leave out {options}."
             )
         return _as_graph(archive, name, fn, signature)
     endpoint = original(archive, name, fn, signature, **kw)
-    if not kw:  # Options are a request for the converter.
+    if not options:  # They are a request for the converter.
         try:
             endpoint.get_concrete_function()
         except Exception:
