@@ -34,6 +34,13 @@ PATCHES = (
         needed=native.is_foreign,
     ),
     Patch(
+        export_internals.BACKEND_ARCHIVE,
+        export_internals.ADD_ENDPOINT,
+        archives.trace_as_pipeline,
+        reason="Decoded images of unknown size need the fixes that a pipeline has.",
+        needed=not native.is_foreign,
+    ),
+    Patch(
         export_internals.ARCHIVE,
         "track_and_add_endpoint",
         archives.track_and_add_endpoint,

@@ -1,7 +1,7 @@
-"""Gives an `ExportArchive` on JAX and PyTorch endpoints that are plain graphs.
+"""Lets an `ExportArchive` trace endpoints as TensorFlow ops, like pipeline functions.
 
-Keras converts an endpoint with `jax2tf` or `torch_xla`, and what they can convert
-stays with them. The rest is traced as TensorFlow ops, as a pipeline function is.
+On JAX and PyTorch, Keras converts an endpoint with `jax2tf` or `torch_xla`. What
+they can convert stays with them.
 """
 
 import inspect
@@ -103,8 +103,36 @@ def track_and_add_endpoint(
         return as_graph()
 
 
+@around
+def trace_as_pipeline(
+    original: Function,
+    archive: Any,
+    name: str,
+    fn: Function,
+    signature: Nest,
+    /,
+    **kwargs: Any,
+) -> Any:
+    """On TensorFlow, raw input must give what it gave in the pipeline."""
+    if not _takes_strings(signature):
+        return original(archive, name, fn, signature, **kwargs)
+
+    def serve(*args: Any, **options: Any) -> Any:
+        if trace := captures.current_trace():
+            trace.takes_raw_input = True
+        return fn(*args, **options)
+
+    return original(archive, name, _named_like(fn, serve), signature, **kwargs)
+
+
+def _named_like(fn: Function, serve: Function) -> Function:
+    """Requests name their inputs after the parameters of `fn`."""
+    vars(serve)["__signature__"] = inspect.signature(fn)
+    return serve
+
+
 class _ArchivedWeights(keras.StatelessScope):
-    """Has the function that is being traced read the archive's copies."""
+    """Has the function that is being traced read and write the archive's copies."""
 
     def __init__(self, copies: list[tuple[Variable, tf.Variable]]) -> None:
         super().__init__(copies)
@@ -115,6 +143,16 @@ class _ArchivedWeights(keras.StatelessScope):
         if captures.current_trace() is not self._trace:
             return None
         return super().get_current_value(variable)
+
+    def add_update(self, update: tuple[Variable, Any]) -> None:
+        variable, value = update
+        if tensors.is_symbolic(value) and self.get_current_value(variable) is None:
+            raise ValueError(
+                f"An endpoint cannot update '{variable.path}', of which it has no "
+                "copy. Call `archive.track` on its layer first, and make the update "
+                "outside any `tf.function` of your own, or pass `training=False`."
+            )
+        super().add_update(update)
 
 
 def _as_graph(archive: Any, name: str, fn: Function, signature: Nest) -> Any:
@@ -130,8 +168,7 @@ def _as_graph(archive: Any, name: str, fn: Function, signature: Nest) -> Any:
                 copy.assign(new)
         return tensors.map_leaves(tensors.to_tensorflow, outputs)
 
-    vars(serve)["__signature__"] = inspect.signature(fn)
-    endpoint = tf.function(serve, input_signature=signature, autograph=False)
+    endpoint = tf.function(_named_like(fn, serve), signature, autograph=False)
     _refuse_what_cannot_be_served(
         name, endpoint.get_concrete_function().graph.as_graph_def()
     )

@@ -16,9 +16,9 @@ import keras
 import numpy as np
 
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import context, dtypes, scopes, tensors
+from keras_tfdata_patch._core import context, dtypes, scopes, tensors, tracing
 from keras_tfdata_patch._core.aliases import Layer, Nest
-from keras_tfdata_patch._core.context import Mode, NativeCall
+from keras_tfdata_patch._core.context import Mode, NativeCall, Trace
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._values import examples, python_values
@@ -184,28 +184,28 @@ def _from_symbol(leaf: Any) -> Any:
 
 
 def _infer_tensors(fn: Function, inputs: list[Any]) -> Any:
+    specs = [x for x in inputs if isinstance(x, keras.KerasTensor)]
+    if any(spec.dtype == "string" for spec in specs):
+        return _infer_in_graph(fn, inputs)
     try:
         return keras_internals.native_output_spec(fn, *inputs)
-    except Exception as error:
+    except Exception:
         if not native.is_foreign:
             raise
-        native_error = error
-    try:
-        return _infer_in_graph(fn, inputs)
-    except Exception:
-        if context.current().native_call is NativeCall.BUILD or any(
-            isinstance(x, keras.KerasTensor) and (x.dtype == "string" or x.ragged)
-            for x in inputs
-        ):
-            raise  # It was never meant for the native backend.
-    raise native_error
+        in_build = context.current().native_call is NativeCall.BUILD
+        if in_build or any(spec.ragged for spec in specs):
+            return _infer_in_graph(fn, inputs)
+        with contextlib.suppress(Exception):  # Then the backend's error stands.
+            return _infer_in_graph(fn, inputs)
+        raise
 
 
 def _infer_in_graph(fn: Function, inputs: list[Any]) -> Any:
     """For a layer that only a graph can run: one with strings, tables or `tf.*`."""
 
     def in_graph(*placeholders: Any) -> Any:
-        return [tensors.to_tensorflow(output) for output in fn(*placeholders)]
+        with tracing.running(Trace(None, takes_raw_input=True), eager=False):
+            return [tensors.to_tensorflow(output) for output in fn(*placeholders)]
 
     # The outer scope makes its variables wait until the thread is native again.
     with keras.StatelessScope(), scopes.routed(Mode.BY_ARGUMENTS, eager=False):

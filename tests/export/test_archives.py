@@ -85,6 +85,25 @@ def test_training_endpoint_draws_and_updates_the_archive_only():
 
 
 @foreign_only
+def test_update_of_an_untracked_weight_is_refused():
+    model, archive = (
+        text_model(layers.BatchNormalization()),
+        keras.export.ExportArchive(),
+    )
+    with pytest.raises(ValueError, match="of which it has no copy"):
+        archive.add_endpoint("serve", lambda x: model(x, training=True), STRINGS)
+
+
+def test_request_names_its_input_after_the_parameter(tmp_path):
+    model = text_model()
+    archive, _ = endpoint_of(model, lambda reviews: {"vectors": model(reviews)})
+    archive.write_out(str(tmp_path), verbose=False)
+    loaded = tf.saved_model.load(str(tmp_path))
+    answer = loaded.signatures["serving_default"](reviews=TEXTS)
+    assert_allclose(answer["vectors"], mapped(model, TEXTS))
+
+
+@foreign_only
 def test_function_that_an_endpoint_calls_still_follows_the_model():
     model = text_model()
     function = tf.function(lambda x: model(x), STRINGS)

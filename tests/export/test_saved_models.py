@@ -148,12 +148,12 @@ def feature_space(folder):
 
 @case
 def jpeg_bytes(folder):
-    resize = layers.Resizing(8, 8)
+    crop = layers.CenterCrop(8, 8)  # It resizes an image that is too small.
     normalize = layers.Normalization(mean=[120, 110, 100], variance=[900, 800, 700])
 
     def decode(files):
         def one(file):
-            return resize(tf.io.decode_jpeg(file, channels=3))
+            return crop(tf.cast(tf.io.decode_jpeg(file, channels=3), "float32"))
 
         return normalize(tf.map_fn(one, files, fn_output_signature=tf.float32))
 
