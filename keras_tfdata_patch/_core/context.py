@@ -76,6 +76,8 @@ class Trace:
     per_element: bool = False
     #: It is a pipeline function, or is called by one.
     in_pipeline: bool = False
+    #: It takes strings, and so does a pipeline's work, as for an export.
+    takes_raw_input: bool = False
     #: The transformation can hand it a key with each element.
     gets_keys: bool = False
     #: The name of a pipeline function, or of the layer that serves as one.
@@ -191,10 +193,16 @@ def in_pipeline() -> bool:
 def in_non_native_graph() -> bool:
     """Whether Keras is routed into a graph that is not the model's own.
 
-    That is any graph on JAX and PyTorch, and a pipeline on TensorFlow. The rest
-    is the TensorFlow backend at its usual work, which we leave alone.
+    That is any graph on JAX and PyTorch. On TensorFlow it is a pipeline, or an
+    export that stands in for one. The rest is the TensorFlow backend at its usual
+    work, which we leave alone.
     """
-    return routing() and (native.is_foreign or in_pipeline())
+    return routing() and (native.is_foreign or in_pipeline() or _takes_raw_input())
+
+
+def _takes_raw_input() -> bool:
+    trace = thread.context.trace
+    return trace is not None and any(t.takes_raw_input for t in trace.and_parents())
 
 
 def note(topic: Topic, text: str) -> None:
