@@ -77,22 +77,30 @@ _FOR_USERS = (
     ),
     (
         _IF,
-        "A Python `if` or `while` cannot test a graph tensor inside a layer's "
-        "`call`. Write `keras.ops.cond`, `keras.ops.where` or "
-        "`keras.ops.while_loop` instead. For `min` and `max`, write "
-        "`keras.ops.minimum` and `keras.ops.maximum`.",
+        "AutoGraph has not converted this Python `if` or `while`, so it cannot test a "
+        "graph tensor. AutoGraph needs the source, in a file. Write `keras.ops.cond`, "
+        "`keras.ops.where` or `keras.ops.while_loop` instead. For `min` and `max`, "
+        "write `keras.ops.minimum` and `keras.ops.maximum`.",
     ),
     (
         _LOOP,
-        "A Python loop cannot run over a graph tensor. Write `keras.ops.map`, "
+        "A Python loop cannot run over a graph tensor here. Write `keras.ops.map`, "
         "`keras.ops.fori_loop` or `keras.ops.unstack` instead.",
     ),
     (
-        _NUMBER,
+        r"must (?:also be initialized|have the same dtype) in the (?:main|else)",
+        "An `if` on a graph tensor is a branch of the graph, so both sides must give "
+        "each variable a tensor of one dtype. Cast before it, as with "
+        '`keras.ops.cast(x, "float32")`.',
+    ),
+    (
+        rf"{_NUMBER}|Tensor is unhashable",
         "A graph tensor, such as an unknown size, cannot become a Python number. "
         'Keep it a tensor: write `keras.ops.cast(x, "int32")` for `int(x)`, '
         "`keras.ops.shape(x)[0]` for `len(x)`, `keras.ops.fori_loop` for `range`, "
-        "and `keras.ops` functions for those of `math`.",
+        "and `keras.ops` functions for those of `math`. For `choices[draw]`, write "
+        "`keras.ops.switch(draw, choices, x)` if they are functions or layers, and "
+        "`keras.ops.take` if they are values.",
     ),
     (
         _NONE,
@@ -120,6 +128,12 @@ def add_advice(error: Exception) -> None:
     message = _message_of(error)
     if message and _PREFIX not in message and (advice := _advice_for(error)):
         error.args = (message + _PREFIX + advice, *error.args[1:])
+
+
+def asks_for_value(error: Exception) -> bool:
+    """Whether Python code wanted a graph tensor as a bool, a number or a sequence."""
+    cause = _message_of(error).partition(_PREFIX)[0]
+    return bool(re.search(f"{_IF}|{_LOOP}|{_NUMBER}", cause))
 
 
 def for_unknown_rank(message: str) -> ValueError:

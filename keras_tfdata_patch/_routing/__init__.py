@@ -5,6 +5,7 @@ from keras_tfdata_patch._core import context
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Patch
 from keras_tfdata_patch._routing import (
+    autograph,
     constants,
     indexing,
     layers,
@@ -15,6 +16,7 @@ from keras_tfdata_patch._routing import (
 )
 
 _LAYER = "keras.src.layers.layer:Layer"
+_AUTOGRAPH = "tensorflow.python.autograph"
 _TENSORS = ("tensorflow:Tensor", "tensorflow:RaggedTensor")
 
 PATCHES = (
@@ -126,6 +128,34 @@ PATCHES = (
         "__call__",
         layers.route_call,
         reason="A layer runs on the side that its inputs belong to.",
+    ),
+    Patch(
+        "keras:Operation",
+        "__call__",
+        autograph.call_or_convert,
+        reason="AutoGraph stops at Keras, and so never reaches a layer's `call`.",
+        while_tracing=True,
+    ),
+    Patch(
+        f"{_AUTOGRAPH}.operators.py_builtins",
+        "overload_of",
+        autograph.overload_of,
+        reason="AutoGraph has no `min` and `max`, and its numbers have 32 bits.",
+        while_tracing=True,
+    ),
+    Patch(
+        f"{_AUTOGRAPH}.impl.api",
+        "_call_unconverted",
+        autograph.refuse_python_draws,
+        reason="A converted layer would keep one draw of Python's or NumPy's for good.",
+        while_tracing=True,
+    ),
+    Patch(
+        f"{_AUTOGRAPH}.operators.control_flow",
+        ("_tf_if_stmt", "_tf_while_stmt"),
+        autograph.refuse_python_changes,
+        reason="A converted layer would append to a list whatever its test says.",
+        while_tracing=True,
     ),
     Patch(
         _LAYER,

@@ -46,8 +46,9 @@ def test_raw_backend_call(in_layer):
         ROWS.map(layers.Lambda(fn) if in_layer else fn)
 
 
-def test_python_if_inside_call():
+def test_python_if_inside_a_call_that_is_not_converted():
     class Gate(layers.Layer):
+        @tf.autograph.experimental.do_not_convert
         def call(self, x):
             return x if keras.ops.sum(x) > 0 else -x
 
@@ -99,6 +100,7 @@ def advice_on(dataset, fn):
 
 def as_layer(fn):
     class Custom(layers.Layer):
+        @tf.autograph.experimental.do_not_convert
         def call(self, x):
             return fn(x)
 

@@ -119,7 +119,7 @@ def map_rows(
     def pack(outputs: Nest) -> Tensor:
         # As variants, the outputs need no signature, which would cost a second trace.
         parts = filter(tf.is_tensor, tensors.leaves(outputs))
-        return tf.stack([[_packed(y), _packed(tf.shape(y)[1:])] for y in parts])
+        return tf.stack([_packed(x) for y in parts for x in (y, tf.shape(y)[1:])])
 
     def run(index: Tensor) -> Tensor:
         row = tensors.map_leaves(lambda x: _row(x, index, count), batch)
@@ -150,9 +150,9 @@ def map_rows(
             return y
         if not y.shape[:1].is_compatible_with([1]) or not y.shape.rank:
             raise ValueError(f"For a batch of one, a result has the shape {y.shape}.")
-        column, sizes = next(columns), y.shape.as_list()[1:]
-        shapes = tf.reshape(_unpacked(column[:, 1], tf.int32), [count, len(sizes)])
-        values = _unpacked(column[:, 0], y.dtype)
+        sizes = y.shape.as_list()[1:]
+        values = _unpacked(next(columns), y.dtype)
+        shapes = tf.reshape(_unpacked(next(columns), tf.int32), [count, len(sizes)])
         return Rows(sizes, shapes, values, first.row_splits.dtype)
 
     return tensors.map_leaves(unpack, traced[-1])
