@@ -6,15 +6,19 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import capture_internals, tf_internals
 from keras_tfdata_patch._core import context
 from keras_tfdata_patch._core.aliases import Graph, Tensor
 from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._native import host_copies
 
 #: The name scope of the stateful ops that we add to a graph.
 OUR_OPS = "keras_tfdata_patch"
+_VIEWS = ("Identity", "Reshape", "StopGradient", "StridedSlice")
+_GATHERS = ("GatherV2", "GatherNd", "DeepCopy", "Shape", "Size", "Rank")
 
 
 def enclosing_graphs() -> list[Graph]:
@@ -98,8 +102,9 @@ def at_each_call(trace: Trace, name: Hashable, action: Callable[[], object]) -> 
         return ()
 
     graph: Graph = trace.graph
-    nothing = capture_internals.type_of(())
-    graph.function_captures.add_or_replace(name, evaluate, (), nothing, is_by_ref=True)
+    captures, nothing = graph.function_captures, capture_internals.type_of(())
+    if name not in captures.by_ref_internal and not tf_internals.in_save_context():
+        captures.add_or_replace(name, evaluate, (), nothing, is_by_ref=True)
 
 
 def set_source(tensor: Tensor, source: object) -> Tensor:
@@ -123,3 +128,34 @@ def read_input(packed: Tensor, spec: tf.TensorSpec) -> Tensor:
         optional=packed, output_types=[spec.dtype], output_shapes=[spec.shape]
     )
     return value
+
+
+class WritableInput:
+    """An input whose memory is overwritten, so that running iterators see a change.
+
+    A variable would make the function stateful, which `tf.data` neither runs in
+    parallel by itself nor puts into a SavedModel.
+    """
+
+    def __init__(self, value: Any, source: object) -> None:
+        self._array = host_copies.aligned_copy(np.asarray(value))
+        with tf.init_scope(), tf.device("CPU:0"):
+            self.packed = as_input(host_copies.view_as_tensor(self._array), source)
+
+    def write(self, value: Any) -> None:
+        self._array[...] = np.asarray(value)
+
+
+def new_variable(value: Tensor) -> Any:
+    """Not a `tf.Variable`, which a `tf.distribute` scope would replicate."""
+    with tf.device(value.device):
+        return tf_internals.ResourceVariable(value, trainable=False, name=OUR_OPS)
+
+
+def is_gathered(tensor: Tensor) -> bool:
+    """Whether a graph takes nothing from `tensor` but its shape and copies of parts."""
+    consumers = tensor.consumers()
+    return bool(consumers) and all(
+        is_gathered(op.outputs[0]) if op.type in _VIEWS else op.type in _GATHERS
+        for op in consumers
+    )

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._native.host_copies import HostCopy
 
 #: A tensor of the native backend.
 NativeTensor: TypeAlias = Any
@@ -30,8 +31,8 @@ class Adapter:
     guards_compiled_code = False
     #: `fit` takes the values out of the variables while it runs.
     empties_variables = False
-    #: A tensor can be written in place without a trace, as through `.data`.
-    hides_writes = False
+    #: Its own weights are tensors, which need no `keras.Variable` around them.
+    has_parameters = False
     #: A step that is compiled for an accelerator can read a variable on the CPU.
     steps_read_cpu_state = True
     #: It can compute in a process that was forked after it had started.
@@ -77,6 +78,10 @@ class Adapter:
         """Whether the backend's compiler is reading this thread's Python code."""
         return False
 
+    def folding_constants(self) -> contextlib.AbstractContextManager[Any]:
+        """Computes ops on constants at once, even while the backend traces."""
+        return contextlib.nullcontext()
+
     def is_tracer(self, value: object) -> bool:
         return False
 
@@ -113,9 +118,21 @@ class Adapter:
     def is_readable(self, tensor: NativeTensor) -> bool:
         return tensor is not None
 
-    def count_writes(self, tensor: NativeTensor) -> object:
-        """Something that changes when `tensor` is written in place, as a rule."""
-        return None
+    def copy_to_host(self, tensor: NativeTensor, share: bool = False) -> HostCopy:
+        return HostCopy(tensor, self.to_numpy)
+
+    def prepare_to_share(self, tensor: NativeTensor) -> bool:
+        """Whether TensorFlow can now use the memory of `tensor`, and gains by it."""
+        return False
+
+    def is_parameter(self, value: object) -> bool:
+        return False
+
+    def watching_parameters(
+        self, on_use: Callable[[NativeTensor], None]
+    ) -> contextlib.AbstractContextManager[Any]:
+        """Reports each parameter from which a block computes a native tensor."""
+        return contextlib.nullcontext()
 
     def is_on_other_hosts(self, tensor: NativeTensor) -> bool:
         """Whether this process cannot get all of `tensor`."""

@@ -51,6 +51,9 @@ class _Jax(Adapter):
         is_raw_key = isinstance(value, jax.Array) and value.dtype == np.uint32
         return _is_typed_key(value) or is_raw_key
 
+    def folding_constants(self) -> contextlib.AbstractContextManager[Any]:
+        return jax.ensure_compile_time_eval()
+
     def is_tracer(self, value: object) -> bool:
         return isinstance(value, jax.core.Tracer)
 

@@ -9,9 +9,20 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 import torch
 
+from keras_tfdata_patch._compat.attributes import require_attributes
+from keras_tfdata_patch._native import host_copies
 from keras_tfdata_patch._native.base import Adapter, NativeTensor
+
+require_attributes(
+    {"torch": "_C", "torch._C": "_storage_Use_Count", "torch:UntypedStorage": "_cdata"}
+)
+
+#: Smaller tensors are compared faster than an element is fetched.
+_LEAST_BYTES_TO_SHARE = 2**20
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
 
 class _Indexing(torch.overrides.TorchFunctionMode):
@@ -27,9 +38,70 @@ class _Indexing(torch.overrides.TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+class _Watching(torch.overrides.TorchFunctionMode):
+    def __init__(self, on_use: Callable[[NativeTensor], None]) -> None:
+        super().__init__()
+        self._on_use = on_use
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if any(isinstance(x, torch.Tensor) for x in tf.nest.flatten(result)):
+            for argument in tf.nest.flatten((args, kwargs)):
+                if isinstance(argument, torch.nn.Parameter):
+                    self._on_use(argument)
+        return result
+
+
+def _local(tensor: NativeTensor) -> NativeTensor:
+    """The part that this process has, which is all of it except in a `DTensor`."""
+    tensor = tensor.detach()
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
+def _bits(tensor: NativeTensor) -> NativeTensor:
+    flat = tensor.contiguous().view(-1).as_strided((tensor.numel(),), (1,))
+    return flat.view(_INTEGERS.get(tensor.element_size(), torch.int64))
+
+
+def _count_writes(tensor: NativeTensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+class _HostCopy(host_copies.HostCopy):
+    """Fused optimizers and `.data` write without a trace, so it compares bits.
+
+    For that it keeps a twin on the tensor's device. On the CPU, that is the memory
+    which TensorFlow reads. If it is the tensor's own, there is nothing to compare.
+    """
+
+    def __init__(self, value: NativeTensor, share: bool) -> None:
+        self.is_shared, self._writes = share, _count_writes(value)
+        self._twin = _local(value)
+        if not share:
+            self._twin = self._twin.clone(memory_format=torch.contiguous_format)
+        whole = value.full_tensor() if hasattr(value, "full_tensor") else self._twin
+        dtype = tf.as_dtype(keras.backend.standardize_dtype(value.dtype))
+        # By way of the bits, since PyTorch has no NumPy dtype for bfloat16.
+        array = _bits(whole.detach().cpu()).numpy().view(dtype.as_numpy_dtype)
+        self.tensor = host_copies.view_as_tensor(array.reshape(value.shape))
+
+    def matches(self, value: NativeTensor) -> bool:
+        now, twin = _local(value), self._twin
+        if (now.shape, now.dtype, now.device) != (twin.shape, twin.dtype, twin.device):
+            return False
+        if self.is_shared:
+            is_at_rest = self._writes == _count_writes(value) and value.grad is None
+            return bool(is_at_rest and now.is_set_to(twin))
+        if now.is_cpu:  # NumPy is several times faster at it.
+            return host_copies.are_same(_bits(now).numpy(), _bits(twin).numpy())
+        return bool(torch.equal(_bits(now), _bits(twin)))
+
+
 class _Torch(Adapter):
     shape_types = (*Adapter.shape_types, torch.Size)
-    hides_writes = True
+    has_parameters = True
     guards_compiled_code = True
     survives_fork = True
     uint8_accumulator = "int32"
@@ -70,10 +142,32 @@ class _Torch(Adapter):
             return torch.full((), value)
         return value
 
-    def count_writes(self, tensor: NativeTensor) -> object:
-        if not isinstance(tensor, torch.Tensor):
-            return None
-        return 0 if tensor.is_inference() else tensor._version
+    def copy_to_host(
+        self, tensor: NativeTensor, share: bool = False
+    ) -> host_copies.HostCopy:
+        return _HostCopy(tensor, share)
+
+    def prepare_to_share(self, tensor: NativeTensor) -> bool:
+        if self.needs_all_ranks(tensor) or tensor.nbytes < _LEAST_BYTES_TO_SHARE:
+            return False
+        if not (tensor.is_cpu and tensor.is_contiguous() and tensor.grad is None):
+            return False
+        if tensor.data_ptr() % host_copies.ALIGNMENT:
+            # It has come from NumPy. Moving it would part it from any view of it.
+            storage = tensor.untyped_storage()
+            if torch._C._storage_Use_Count(storage._cdata) > 2:  # `storage` is one.
+                return False
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.data = tensor.data.clone()
+        return True
+
+    def is_parameter(self, value: object) -> bool:
+        return isinstance(value, torch.nn.Parameter)
+
+    def watching_parameters(
+        self, on_use: Callable[[NativeTensor], None]
+    ) -> contextlib.AbstractContextManager[Any]:
+        return _Watching(on_use)
 
     def needs_all_ranks(self, tensor: NativeTensor) -> bool:
         return hasattr(tensor, "full_tensor")  # A `DTensor`.

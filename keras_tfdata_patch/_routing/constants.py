@@ -1,12 +1,16 @@
-"""Lets TensorFlow's own functions take native tensors and variables."""
+"""Brings native tensors, variables and the outputs of native layers into a graph."""
 
+import contextlib
 from typing import Any
 
-import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context, dtypes, tensors
+from keras_tfdata_patch._core import context, dtypes, scopes, tensors
+from keras_tfdata_patch._core.aliases import Layer
+from keras_tfdata_patch._core.context import NativeCall
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._weights import variables
 
 
 @around
@@ -27,8 +31,10 @@ def accept_native_operands(
     elif tensors.is_foreign(value) and context.routing():
         wanted = dtype if dtype is not None else preferred_dtype
         wanted = None if wanted is None else tf.as_dtype(wanted)
-        if isinstance(value, keras.Variable):
-            value = tensors.to_tensorflow(value)
+        if tensors.is_variable(value):
+            is_parameter = native.is_parameter(value)
+            read = variables.read_parameter if is_parameter else tensors.to_tensorflow
+            value = read(value)
             if wanted is not None and dtypes.widens(value.dtype, wanted):
                 value = tf.cast(value, wanted)
         else:
@@ -49,6 +55,25 @@ def accept_native_operands(
 
 
 def _convert_list_item(item: Any) -> Any:
-    if isinstance(item, keras.Variable):
+    if tensors.is_variable(item):
         return tensors.to_tensorflow(item)
     return tensors.to_numpy(item) if tensors.is_foreign(item) else item
+
+
+def call_layer(
+    original: Function, in_graph: Function, layer: Layer, args: Any, kwargs: Any
+) -> Any:
+    """Calls a layer on constants: natively and once, unless that reads a weight."""
+    trace = context.current().trace
+    cleanups = trace.cleanups if trace else {}
+    before = set(cleanups)
+    with scopes.outside_graph(NativeCall.RUN_ONCE):
+        given = tensors.map_leaves(tensors.to_native, (args, kwargs))
+        outputs = original(layer, *given[0], **given[1])
+    # Each read has left a cleanup, which makes a change of that weight an error.
+    if reads := cleanups.keys() - before:
+        with contextlib.suppress(Exception):  # If its code is native, they stay.
+            outputs = in_graph(args, kwargs)
+            for key in reads:
+                del cleanups[key]
+    return outputs

@@ -1,25 +1,37 @@
 """Takes graph tensors off the layers that stored them during a trace."""
 
-import functools
+import dataclasses
 from typing import Any
 
 from keras_tfdata_patch._core import context, tensors
 from keras_tfdata_patch._core.aliases import Layer
-from keras_tfdata_patch._weights import staleness
+from keras_tfdata_patch._weights import records
 
 _ABSENT = object()
 
 
+@dataclasses.dataclass
+class _Visit:
+    layer: Layer
+    before: dict[str, Any]
+    is_called: bool = False
+
+    def __call__(self) -> None:
+        _drop_graph_tensors(self.layer, self.before)
+        records.record_layer(self.layer, self.is_called)
+
+
 def remember(layer: Layer) -> None:
-    """Arranges that no graph tensor stays on `layer` when the trace ends."""
+    """Arranges that `layer` is recorded when the trace ends, with no graph tensor."""
     trace = context.current().trace
-    if trace is None or id(layer) in trace.cleanups:
+    if trace is None:
         return
-    for part in layer._flatten_layers():
+    for part in () if id(layer) in trace.cleanups else layer._flatten_layers():
         if id(part) not in trace.cleanups:
-            trace.cleanups[id(part)] = functools.partial(
-                _drop_graph_tensors, part, dict(vars(part))
-            )
+            trace.cleanups[id(part)] = _Visit(part, dict(vars(part)))
+    visit = trace.cleanups[id(layer)]
+    assert isinstance(visit, _Visit)
+    visit.is_called = True
 
 
 def _drop_graph_tensors(layer: Layer, before: dict[str, Any]) -> None:
@@ -36,7 +48,6 @@ def _drop_graph_tensors(layer: Layer, before: dict[str, Any]) -> None:
         elif isinstance(value, dict):
             for key in [key for key in value if _holds_graph_tensor(value[key])]:
                 del value[key]
-    staleness.watch_adapted_state(layer)
 
 
 def _holds_graph_tensor(value: Any) -> bool:

@@ -1,11 +1,11 @@
 """Keeps variables native, and lets graphs follow their values."""
 
-from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._compat import capture_internals, keras_internals
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Patch
-from keras_tfdata_patch._weights import variables
+from keras_tfdata_patch._weights import following, variables
 
-_TRAINER = "keras.src.models.model:Trainer"
+_TRAINER = capture_internals.TRAINER
 _VARIABLE = "keras.src.backend:Variable"
 
 PATCHES = (
@@ -31,6 +31,14 @@ PATCHES = (
         reason="Asking for a variable's number must still give a number.",
         while_tracing=True,
         needed=native.is_foreign,
+    ),
+    Patch(
+        _VARIABLE,
+        "__getitem__",
+        variables.copy_slice,
+        reason="A table that shares PyTorch's memory must not pass it to elements.",
+        while_tracing=True,
+        needed=native.has_parameters,
     ),
     Patch(
         _VARIABLE,
@@ -60,5 +68,38 @@ PATCHES = (
         variables.note_emptied,
         reason="JAX's `fit` empties the variables that a trace may need to read.",
         needed=native.empties_variables,
+    ),
+    Patch(
+        _TRAINER,
+        capture_internals.STATE_SYNC,
+        variables.train,
+        reason="A callback's look at the model would show pipelines its new weights.",
+        needed=native.empties_variables,
+    ),
+    Patch(
+        _TRAINER,
+        "make_train_function",
+        variables.mark_train_function,
+        reason="Pipelines would see what a step assigns, without what it optimizes.",
+        needed=native.has_parameters,
+    ),
+    Patch(
+        "tensorflow.python.framework.func_graph",
+        "func_graph_from_py_func",
+        variables.watch_parameters,
+        reason="What PyTorch computes from a parameter becomes a constant.",
+        needed=native.has_parameters,
+    ),
+    Patch(
+        *capture_internals.FETCHERS[0],
+        following.fetch,
+        reason="Weights and layers change while one iterator runs.",
+        also=capture_internals.FETCHERS[1:],
+    ),
+    Patch(
+        capture_internals.ITERATOR_SPECS,
+        "to_tensors",
+        following.pass_to_graph,
+        reason="A `tf.function` fetches from the iterator that it is given.",
     ),
 )

@@ -1,52 +1,117 @@
-"""Lets one long iterator follow weights that are written in place."""
+"""Checks what a pipeline has taken from outside, each time that it is read."""
 
-import time
-import warnings
+import abc
+import functools
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from keras_tfdata_patch._native import native
-from keras_tfdata_patch._weights.mirrors import Mirror, VariableMirror
+import tensorflow as tf
 
-#: The share of the loop's time that copying may take.
-_SHARE = 0.02
-#: The seconds of copying that may be saved up, and spent at once.
-_MOST_CREDIT = 0.1
+from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._core import captures, context, scopes
+from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._patching import Function, around
 
 
-class Follower:
-    """Refreshes an iterator's weights between its elements, within a budget."""
+class Source(abc.ABC):
+    """Something that a graph has taken, and that may change afterwards."""
 
-    def __init__(self, mirrors: list[Mirror]) -> None:
-        self._mirrors = mirrors
-        self._credit, self._last = _MOST_CREDIT, time.perf_counter()
-        self._has_warned = False
+    name: str
+    #: Is replaced at each change that is followed.
+    value: Any = None
+    #: If only a new iterator can follow: what it takes for each input, by `id`.
+    swaps: Mapping[int, Tensor] | None = None
+    #: The sources that it is made from.
+    parts: Sequence["Source"] = ()
+    #: `fit` refreshes it between epochs only, which keeps a run repeatable.
+    waits_for_epoch = False
 
-    @classmethod
-    def of(cls, mirrors: list[Mirror]) -> "Follower | None":
-        mirrors = [mirror for mirror in mirrors if isinstance(mirror, VariableMirror)]
-        return cls(mirrors) if mirrors and native.hides_writes else None
+    @abc.abstractmethod
+    def refresh(self) -> None:
+        """Follows a change, or raises. It is called for each new reader."""
 
-    def step(self) -> None:
-        start = time.perf_counter()
-        self._credit = min(_MOST_CREDIT, self._credit + (start - self._last) * _SHARE)
-        # Writes that leave no trace get the upper half of the credit only.
-        thoroughly = self._credit > _MOST_CREDIT / 2
-        for mirror in self._mirrors:
-            if not (thoroughly or mirror.is_stale):
-                continue
-            if self._credit > 0 and not native.needs_all_ranks(mirror.value):
-                mirror.refresh(thoroughly)
-            elif mirror.is_stale:
-                self._warn(mirror)
-        self._last = time.perf_counter()
-        self._credit -= self._last - start
+    def refresh_running(self) -> None:
+        """The same, before each element of an iterator."""
+        self.refresh()
 
-    def _warn(self, mirror: Mirror) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                f"A `tf.data` iterator lags behind '{mirror.name}', which is being "
-                "trained: copying its weights at every step would slow training down, "
-                "or would need all processes. Call "
-                "`keras_tfdata_patch.refresh_weights()` whenever it must catch up.",
-                stacklevel=2,
-            )
+    @functools.cached_property
+    def holders(self) -> "weakref.WeakSet[object]":
+        """Those who rely on it to stay as it is until it is refreshed."""
+        return weakref.WeakSet()
+
+
+def sources_in(leaves: Iterable[object]) -> list[Source]:
+    """Each source once, after its parts."""
+    sources = (x for x in leaves if isinstance(x, Source))
+    return list(dict.fromkeys(x for each in sources for x in (*each.parts, each)))
+
+
+def record(*sources: Source) -> None:
+    """Makes `sources` part of each pipeline that runs the function being traced."""
+    innermost = context.current().trace
+    for trace in innermost.and_parents() if innermost else ():
+        trace.records |= dict.fromkeys(sources)
+        if not trace.per_element and trace.graph is not None:
+            # A pipeline may call a `tf.function` that it has not seen being traced.
+            again = functools.partial(lambda known: record(*known), trace.records)
+            captures.at_each_call(trace, record, again)
+
+
+def refresh_when_run(source: Source) -> None:
+    """Refreshes `source` now, or whenever the function being traced is run."""
+    trace = captures.current_trace()
+    if tf.executing_eagerly():
+        source.refresh()
+    elif trace is None or tf_internals.in_save_context():
+        with scopes.outside_graph():
+            source.refresh()
+    elif any(each.per_element for each in trace.and_parents()):
+        record(source)
+    else:
+        captures.at_each_call(trace, source, lambda: refresh_when_run(source))
+
+
+class Follower(Source):
+    """Keeps one iterator up to date. It is made just before the iterator starts."""
+
+    def __init__(self, sources: list[Source], in_fit: bool) -> None:
+        self._running = [x for x in sources if not (in_fit and x.waits_for_epoch)]
+        for source in sources:
+            if in_fit:
+                source.holders.add(self)
+            source.refresh()
+        self._taken = {x: x.swaps for x in sources if x.swaps is not None}
+
+    def refresh(self) -> None:
+        for source in self._running:
+            source.refresh_running()
+        for source, swaps in self._taken.items():
+            if source.swaps is not swaps:
+                raise RuntimeError(
+                    f"This `tf.data` iterator has {source.name}, and cannot follow "
+                    "the change that was made since it began. A new iterator does: "
+                    "call `iter(dataset)` or `fit` again. To have `fit` make one for "
+                    "each epoch, leave out `repeat()` and `steps_per_epoch`."
+                )
+
+
+def _catch_up(iterator: Any) -> None:
+    handle = getattr(iterator, "_iterator_resource", None)
+    if handle is None:
+        handle = getattr(iterator, "_multi_device_iterator_resource", None)
+    reading = getattr(handle, "_tfdata_reading", None)
+    if reading is not None and reading.stage.contents.sources:
+        refresh_when_run(reading.follower)
+
+
+@around
+def fetch(original: Function, iterator: Any, *args: Any, **kwargs: Any) -> Any:
+    _catch_up(iterator)
+    return original(iterator, *args, **kwargs)
+
+
+@around
+def pass_to_graph(original: Function, spec: tf.TypeSpec, iterator: Any, /) -> Any:
+    _catch_up(iterator)
+    return original(spec, iterator)

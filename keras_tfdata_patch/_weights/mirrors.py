@@ -10,48 +10,31 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
-from keras_tfdata_patch._core import captures, scopes, tensors
+from keras_tfdata_patch._core import captures, scopes
 from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._native.base import NativeTensor
+from keras_tfdata_patch._weights.following import Source
 
 
-class Version:
-    """Tells whether a native tensor is known to have changed. It holds no tensor."""
+class Copy(Source):
+    """The value of one attribute of one native object, or of the object itself."""
 
-    def __init__(self, tensor: NativeTensor) -> None:
-        self._tensor = weakref.ref(tensor)
-        self._writes = native.count_writes(tensor)
-
-    def matches(self, tensor: NativeTensor) -> bool:
-        return self._tensor() is tensor and self._writes == native.count_writes(tensor)
-
-
-class Mirror(abc.ABC):
-    """Follows one attribute of one native object."""
-
-    def __init__(self, owner: object, attribute: str, value: NativeTensor) -> None:
+    def __init__(self, owner: Any, attribute: str, value: NativeTensor) -> None:
         self._owner, self._attribute = weakref.ref(owner), attribute
-        self.name = getattr(owner, "path", None) or getattr(owner, "name", attribute)
+        name = getattr(owner, "path", None) or getattr(owner, "name", None)
+        self.name = name or f"Parameter of shape {tuple(value.shape)}"
         self._lock = threading.Lock()
-        self._version = Version(value)
-        self._eager_value: Tensor | None = None
-        array = self._to_numpy(value)
-        self.size = int(array.nbytes)
-        self._spec = tf.TensorSpec(array.shape, array.dtype)
-        with tf.device("CPU:0"):
-            self._create(array)
+        self._copy = self._copy_of(value)
+        self.value = self._copy.tensor
+        self._spec = tf.TensorSpec.from_tensor(self.value)
+        #: `None` until a trace has shown whether it only picks rows.
+        self._may_share: bool | None = None
 
     @abc.abstractmethod
-    def _create(self, array: Any) -> None: ...
+    def write(self, value: Tensor) -> None: ...
 
-    @abc.abstractmethod
-    def _write(self, array: Any) -> None: ...
-
-    @abc.abstractmethod
-    def _read(self) -> Tensor: ...
-
-    def _to_numpy(self, value: NativeTensor) -> Any:
+    def _copy_of(self, value: NativeTensor, share: bool = False) -> Any:
         if native.is_on_other_hosts(value):
             raise ValueError(
                 f"A `tf.data` function reads '{self.name}', which is sharded over "
@@ -59,105 +42,136 @@ class Mirror(abc.ABC):
                 "weight a replicated layout, create the layer outside the "
                 "distribution's scope, or move it into the model."
             )
-        return tensors.to_numpy(value)
+        return native.copy_to_host(value, share)
 
-    @property
-    def value(self) -> NativeTensor:
-        """The native value, or `None` if it cannot be read now."""
-        value = getattr(self._owner(), self._attribute, None)
+    def _native_value(self) -> NativeTensor:
+        """It is `None` if it cannot be read now."""
+        value = self._owner()
+        value = getattr(value, self._attribute, None) if self._attribute else value
         return value if native.is_readable(value) else None
 
-    @property
-    def is_stale(self) -> bool:
-        return (value := self.value) is not None and not self._version.matches(value)
-
-    def refresh(self, thoroughly: bool = False) -> None:
-        """Copies the value if it has changed, or `thoroughly`, if it may have."""
-        with self._lock:
-            may_have_changed = thoroughly and native.hides_writes
-            if (value := self.value) is None or not (may_have_changed or self.is_stale):
+    def refresh(self, has_changed: bool = False) -> None:
+        with self._lock, scopes.natively():
+            if (value := self._native_value()) is None:
                 return
-            version = Version(value)
+            may_share = self._may_share and not self.holders
+            share = bool(may_share and native.prepare_to_share(value))
+            # All ranks must gather, whichever of them has seen a change.
+            has_changed |= share != self._copy.is_shared or native.needs_all_ranks(
+                value
+            )
+            if not has_changed and self._copy.matches(value):
+                return
             with tf.init_scope(), tf.device("CPU:0"):
-                self._write(self._to_numpy(value))
-            self._version, self._eager_value = version, None
+                copy = self._copy_of(value, share)
+                if not self._spec.is_compatible_with(copy.tensor):
+                    raise RuntimeError(
+                        f"'{self.name}' has another shape or dtype than when it was "
+                        "traced for a `tf.data` function, which cannot follow that. "
+                        "Make the change before the first `map` that reads it."
+                    )
+                self.write(copy.tensor)
+            self._copy, self.value = copy, copy.tensor
+
+    def refresh_running(self) -> None:
+        if (value := self._native_value()) is None or self._copy.matches(value):
+            return
+        if native.needs_all_ranks(value):
+            raise RuntimeError(
+                f"A running `tf.data` iterator cannot follow '{self.name}', which is "
+                "sharded, so that all processes must read it together. Call "
+                "`keras_tfdata_patch.refresh_weights()` in each after the update."
+            )
+        # It is being trained, and other threads must not read it half updated.
+        self._may_share = False
+        self.refresh(has_changed=True)
+
+
+class Mirror(Copy):
+    """A copy that graphs read each time they run, from a TensorFlow variable."""
+
+    waits_for_epoch = True
+    _resource: Any = None
+
+    @property
+    def handle(self) -> Tensor:
+        with self._lock, scopes.outside_graph():
+            if self._resource is None:
+                self._resource = captures.new_variable(self.value)
+                captures.set_source(self._resource.handle, weakref.ref(self))
+        return self._resource.handle
+
+    def write(self, value: Tensor) -> None:
+        if self._resource is not None:
+            self._resource.assign(value, read_value=False)
+
+    def add_to_graph(self) -> Tensor:
+        # The raw op, so that the graph holds the handle and needs nothing else.
+        value = tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=self._spec.dtype)
+        value.set_shape(self._spec.shape)
+        return value
 
     def read(self) -> Tensor:
         """The current value, eagerly or in the graph that is being traced."""
-        trace = captures.current_trace()
-        self.refresh(thoroughly=trace is None)
-        if trace is None or tf_internals.in_save_context():
-            if self._eager_value is None:
-                with tf.init_scope(), tf.device("CPU:0"):
-                    self._eager_value = self._read()
-            return self._eager_value
-        if not trace.per_element:
+        trace, is_saving = captures.current_trace(), tf_internals.in_save_context()
+        if trace is None or not trace.per_element:
+            self._may_share = False
+        self.refresh()
+        if trace is None:
+            return self.value
+        if not (trace.per_element or is_saving):
             return captures.hidden_argument(
                 trace, self, self._spec, self.read, can_freeze=True
             )
         with tf.name_scope(captures.OUR_OPS):
-            return self._read()
-
-
-class VariableMirror(Mirror):
-    """A resource, so that running iterators see each change."""
-
-    def _create(self, array: Any) -> None:
-        # Not `tf.Variable`, which a `tf.distribute` scope would replicate.
-        self._resource = tf_internals.ResourceVariable(
-            array, trainable=False, name=captures.OUR_OPS
-        )
-        captures.set_source(self._resource.handle, weakref.ref(self))
-
-    def _write(self, array: Any) -> None:
-        self._resource.assign(array, read_value=False)
-
-    def _read(self) -> Tensor:
-        # The raw op, so that the graph holds the handle and needs nothing else.
-        value = tf.raw_ops.ReadVariableOp(
-            resource=self._resource.handle, dtype=self._spec.dtype
-        )
-        value.set_shape(self._spec.shape)
+            value = self.add_to_graph()
+        trace.cleanups[id(value)] = lambda: self._note_use(value)
         return value
+
+    def _note_use(self, value: Tensor) -> None:
+        # Other ops may pass its memory on to an element, which must not change later.
+        # And they read all of it anyway, so that comparing it adds little.
+        self._may_share = self._may_share is not False and captures.is_gathered(value)
 
 
 class AttributeMirror(Mirror):
-    """An input that each new iterator gets anew, for what `adapt()` replaces.
+    """For the tensors that `adapt()` replaces. It leaves a pipeline stateless."""
 
-    Reading a resource would make the function stateful, which `tf.data` neither
-    runs in parallel by itself nor puts into a SavedModel.
-    """
+    waits_for_epoch = False
 
-    def _create(self, array: Any) -> None:
-        self._bytes = array.tobytes()
-        self.packed = captures.as_input(tf.constant(array), weakref.ref(self))
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.input = captures.WritableInput(self.value, weakref.ref(self))
+        self._may_share = False
 
-    def _write(self, array: Any) -> None:
-        if array.tobytes() != self._bytes:
-            self._create(array)
+    def write(self, value: Tensor) -> None:
+        super().write(value)
+        self.input.write(value)
 
-    def _read(self) -> Tensor:
-        return captures.read_input(self.packed, self._spec)
+    def add_to_graph(self) -> Tensor:
+        if tf_internals.in_save_context():  # A second save reuses the trace.
+            return super().add_to_graph()
+        return captures.read_input(self.input.packed, self._spec)
 
 
 # By `id`, since variables are unhashable, and a layer must gain no attribute.
-mirrors: dict[tuple[int, str], Mirror] = {}
+mirrors: dict[tuple[int, str], Any] = {}
 _creation_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # TensorFlow does not survive a fork.
     os.register_at_fork(after_in_child=mirrors.clear)
 
 
-def read(
-    kind: type[Mirror], owner: object, attribute: str, get_value: Callable[[], Any]
-) -> Tensor:
-    """Reads `owner.attribute` through its mirror, which is made at first use."""
+def of(
+    kind: Callable[..., Source], owner: object, attribute: str, get: Callable[[], Any]
+) -> Any:
+    """The mirror of `owner.attribute`, which is made at first use from `get()`."""
     key = id(owner), attribute
     with _creation_lock:
         if key not in mirrors:
             with scopes.outside_graph():
-                mirrors[key] = kind(owner, attribute, get_value())
+                mirrors[key] = kind(owner, attribute, get())
             weakref.finalize(owner, mirrors.pop, key, None)
-    return mirrors[key].read()
+    return mirrors[key]
 
 
 def refresh_weights() -> None:
@@ -166,9 +180,8 @@ def refresh_weights() -> None:
     Elements that wait in a buffer keep the old values. With weights that PyTorch
     shards over several processes, every process must make the call.
 
-    `assign`, each new iterator and each epoch of `fit` do this by themselves.
-    Call it after a write that Keras does not see, such as the step of a PyTorch
-    optimizer, if the very next element must have the new values.
+    `assign` and each read of a dataset do this by themselves, but `fit` takes
+    trained weights only once in an epoch. Call it in a callback to take them sooner.
 
     Example:
 
@@ -180,4 +193,4 @@ def refresh_weights() -> None:
     6.0
     """
     for mirror in mirrors.copy().values():
-        mirror.refresh(thoroughly=True)
+        mirror.refresh()

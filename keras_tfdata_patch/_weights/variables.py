@@ -1,17 +1,18 @@
 """Variables stay native. A graph may read them, and may not write them."""
 
 import functools
+import threading
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import context, scopes, tensors
-from keras_tfdata_patch._core.aliases import Layer, Model, Variable
+from keras_tfdata_patch._core import captures, context, scopes, tensors
+from keras_tfdata_patch._core.aliases import Layer, Model, Tensor, Variable
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._weights import mirrors
+from keras_tfdata_patch._weights import mirrors, records
 
 
 @around
@@ -41,6 +42,7 @@ def read_mirror(original: property) -> property:
 
     def value(variable: Variable) -> Any:
         if not context.routing():
+            records.note_native_read(variable, "_value")
             return original.__get__(variable)
         scope = keras_internals.get_stateless_scope()
         tensor = None if scope is None else scope.get_current_value(variable)
@@ -52,12 +54,22 @@ def read_mirror(original: property) -> property:
                 tensor = native_value()
         if tensor is None:
             with scopes.pipeline_device():
-                tensor = mirrors.read(
-                    mirrors.VariableMirror, variable, "_value", native_value
-                )
+                mirror = mirrors.of(mirrors.Mirror, variable, "_value", native_value)
+                tensor = mirror.read()
         return variable._maybe_autocast(tensors.to_tensorflow(tensor))
 
     return property(value, doc=original.__doc__)
+
+
+def read_parameter(parameter: Any) -> Tensor:
+    with scopes.pipeline_device():
+        return mirrors.of(mirrors.Mirror, parameter, "", lambda: parameter).read()
+
+
+@around
+def watch_parameters(original: Function, *args: Any, **kwargs: Any) -> Any:
+    with native.watching_parameters(records.note_native_read):
+        return original(*args, **kwargs)
 
 
 @around
@@ -66,6 +78,16 @@ def read_natively(
 ) -> Any:
     with scopes.natively():
         return original(variable, *args, **kwargs)
+
+
+@around
+def copy_slice(original: Function, variable: Variable, index: Any, /) -> Any:
+    """`variable[i]`, which TensorFlow may leave in the memory of the variable."""
+    part = original(variable, index)
+    if not (tf.is_symbolic_tensor(part) and part.op.type == "StridedSlice"):
+        return part
+    with tf.name_scope(captures.OUR_OPS):
+        return tf.raw_ops.DeepCopy(x=part)
 
 
 def outrank_numpy(_: None) -> property:
@@ -79,6 +101,33 @@ def outrank_numpy(_: None) -> property:
     return property(priority)
 
 
+class _Thread(threading.local):
+    is_training = False
+
+
+_thread = _Thread()
+
+
+@around
+def train(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Runs a part of `fit`, whose assignments must wait for those of the optimizer."""
+    before, _thread.is_training = _thread.is_training, True
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _thread.is_training = before
+
+
+@around
+def mark_train_function(
+    original: Function, model: Model, *args: Any, **kwargs: Any
+) -> Any:
+    before, result = model.train_function, original(model, *args, **kwargs)
+    if model.train_function is not before:
+        model.train_function = train(model.train_function)
+    return result
+
+
 def guard_assign(original: Function) -> Function:
     """`Variable.assign`, which refuses graph values and updates the mirror."""
     mirrored, can_compile = mirrors.mirrors, native.guards_compiled_code
@@ -90,8 +139,9 @@ def guard_assign(original: Function) -> Function:
         result = original(self, value)
         # A compiled step cannot call TensorFlow. The next epoch catches up.
         if not (can_compile and native.is_compiling()) and mirrored:
-            if mirror := mirrored.get((id(self), "_value")):
-                mirror.refresh(thoroughly=True)
+            mirror = mirrored.get((id(self), "_value"))
+            if mirror and not _thread.is_training:
+                mirror.refresh(has_changed=True)
         return result
 
     return assign
@@ -131,9 +181,8 @@ def follow_adapted_state(original: Function, layer: Layer, weight: Any) -> Any:
         for name, value in vars(layer).items():
             is_constant = not isinstance(value, keras.Variable | tf.Variable)
             if value is weight and is_constant and not tensors.is_symbolic(value):
-                return mirrors.read(
-                    mirrors.AttributeMirror, layer, name, lambda: weight
-                )
+                kind = mirrors.AttributeMirror
+                return mirrors.of(kind, layer, name, lambda: weight).read()
     return original(layer, weight)
 
 

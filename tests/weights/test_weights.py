@@ -14,23 +14,13 @@ import tensorflow as tf
 from helpers import NATIVE, Dataset, foreign_only, mapped, only_on, to_numpy
 from keras import layers, ops
 from numpy.testing import assert_allclose, assert_array_equal
+from reading import first, unbuffered
 
-from keras_tfdata_patch import refresh_weights, tensorflow_scope
-from keras_tfdata_patch._weights import following, mirrors
+from keras_tfdata_patch._weights import mirrors
 
 pytestmark = pytest.mark.core
 X = np.ones((2, 1), "float32")
 ONE = Dataset.from_tensors(1.0)
-
-
-def first(dataset):
-    return next(iter(dataset)).numpy()
-
-
-def without_prefetch(dataset):
-    options = tf.data.Options()
-    options.experimental_optimization.inject_prefetch = False
-    return dataset.with_options(options)
 
 
 def linear_model():
@@ -57,7 +47,7 @@ def linear_model():
 )
 def test_assignment_reaches_a_running_iterator(use):
     variable = keras.Variable(1.0)
-    iterator = iter(without_prefetch(ONE.repeat().map(lambda x: use(x, variable))))
+    iterator = iter(unbuffered(ONE.repeat().map(lambda x: use(x, variable))))
     assert next(iterator) == 1
     variable.assign(2.0)
     assert next(iterator) == 2
@@ -103,7 +93,7 @@ def test_trained_weights_are_current_at_each_epoch(endless):
         on_epoch_begin=lambda *_: at_start.append(model.get_weights()[0][0, 0])
     )
     model.fit(
-        without_prefetch(dataset),
+        unbuffered(dataset),
         epochs=3,
         steps_per_epoch=3 if endless else None,
         callbacks=[callback],
@@ -161,41 +151,11 @@ def test_write_through_data_is_seen_at_any_size(size):
     assert_array_equal(first(dataset), np.full(size, 0.5))
 
 
-def stepping_loop(steps):
-    """What one long iterator reads of a weight that a PyTorch optimizer lowers."""
-    import torch
-
-    weight = keras.Variable(0.0)
-    optimizer = torch.optim.SGD([weight.value], lr=1.0)
-    iterator = iter(without_prefetch(ONE.repeat().map(lambda x: x * weight)))
-    for _ in range(steps):
-        yield float(next(iterator))
-        weight.value.grad = torch.ones(())
-        optimizer.step()
-
-
-@only_on("torch")
-def test_long_iterator_follows_a_pytorch_optimizer(monkeypatch):
-    monkeypatch.setattr(following, "_MOST_CREDIT", 1e6)
-    assert list(stepping_loop(4)) == [0, -1, -2, -3]
-
-
-@only_on("torch")
-def test_long_iterator_that_cannot_afford_to_follow_warns_once(monkeypatch):
-    monkeypatch.setattr(following, "_MOST_CREDIT", 0)
-    loop = stepping_loop(9)
-    with pytest.warns(UserWarning, match="refresh_weights") as caught:
-        assert [next(loop) for _ in range(4)] == [0] * 4
-    assert sum("refresh_weights" in str(each.message) for each in caught) == 1
-    refresh_weights()
-    assert next(loop) == -3
-
-
 @foreign_only
 def test_iterator_refreshes_only_the_weights_that_it_reads():
     read, unread = keras.Variable(1.0, name="read"), keras.Variable(1.0, name="unread")
     datasets = [ONE.map(lambda x, v=v: x * v) for v in (read, unread)]
-    with mock.patch.object(mirrors.Mirror, "refresh", autospec=True) as refresh:
+    with mock.patch.object(mirrors.Copy, "refresh", autospec=True) as refresh:
         first(datasets[0]), first(ONE)
     assert {call.args[0].name for call in refresh.call_args_list} == {"read"}
 
@@ -242,40 +202,6 @@ def test_normalization_follows_adapt():
     assert first(dataset) == 0.25
 
 
-@pytest.mark.parametrize("kind", ["lookup", "vectorizer", "bins"])
-def test_new_vocabulary_is_reported(kind):
-    layer, old, new = {
-        "lookup": (layers.StringLookup, ["a"], ["b"]),
-        "vectorizer": (layers.TextVectorization, ["a"], ["b"]),
-        "bins": (lambda: layers.Discretization(num_bins=2), [1.0, 2.0], [5.0, 9.0]),
-    }[kind]
-    layer = layer()
-    layer.adapt(np.array(old))
-    dataset = Dataset.from_tensors(old).map(layer).prefetch(1)
-    with mock.patch("warnings.warn") as warn:
-        first(dataset)
-    warn.assert_not_called()
-    layer.adapt(np.array(new))
-    with pytest.warns(UserWarning, match="still uses the old state"):
-        first(dataset)
-
-
-@foreign_only
-def test_weights_folded_into_a_constant_are_reported():
-    model = linear_model()
-    folded = ONE.map(lambda x: x + model(X))
-    following = ONE.map(tensorflow_scope()(lambda x: x + model(X)))
-    model.set_weights([np.ones((1, 1))])
-    assert_allclose(first(following), X * 2)
-    with pytest.warns(UserWarning, match="keeps its old output"):
-        first(folded)
-
-
-def test_snapshot_of_weights_is_reported(tmp_path):
-    with pytest.warns(UserWarning, match="snapshot"):
-        Dataset.from_tensors(X).map(linear_model()).snapshot(str(tmp_path))
-
-
 def make_writer(kind):
     if kind == "variable":
         variable = keras.Variable(0.0, name="total")
@@ -318,7 +244,7 @@ def test_one_copy_per_variable_that_is_freed_with_it():
     with mock.patch.object(resource(), "assign") as assign:
         for dataset in datasets:
             first(dataset)
-    assert assign.called == (NATIVE == "torch")  # Its writes may leave no trace.
+    assert not assign.called
     del model, datasets, dataset, assign
     gc.collect()
     gc.collect()  # TensorFlow dismantles a graph when its function is collected.

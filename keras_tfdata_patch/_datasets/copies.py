@@ -1,0 +1,137 @@
+"""Follows weights through the stages that work from a copy of them.
+
+A snapshot is named after the weights that it was made with, and the workers of the
+service have those that they were sent. So after a change, a new iterator takes
+another snapshot, or sends the dataset again. One that is running raises.
+"""
+
+import abc
+import re
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._datasets.stages import Stage
+from keras_tfdata_patch._native import host_copies
+from keras_tfdata_patch._weights.following import Source
+from keras_tfdata_patch._weights.mirrors import AttributeMirror, Mirror
+
+_WRITES = re.compile(r"Assign\w*VariableOp|Resource(Scatter|Strided)\w+|Rng\w+")
+
+
+def own_variables(stage: Stage) -> list[Any]:
+    """The TensorFlow variables that the functions of `stage` read without a mirror."""
+    captured = {id(x) for x in stage.tensors if captures.source_of(x) is None}
+    return [
+        variable
+        for function in stage.functions
+        for reference in function.graph._weak_variables
+        if (variable := reference()) is not None and id(variable.handle) in captured
+    ]
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    return old is new or (tf.is_tensor(old) and host_copies.are_same(old, new))
+
+
+class _Copied(Source):
+    """All that the functions of a dataset read, as it was when it was last copied."""
+
+    waits_for_epoch = True
+
+    def __init__(self, stage: Stage) -> None:
+        self.parts = stage.contents.sources
+        # A variable that the pipeline writes is its own state, and no weight.
+        self.variables = [
+            variable
+            for each in stage.upstream()
+            if (variables := own_variables(each))
+            if not any(_WRITES.fullmatch(node.op) for node in each.own_nodes())
+            for variable in variables
+        ]
+        for part in self.parts:
+            part.holders.add(self)
+            part.refresh()
+        self.value = self._values()
+
+    @abc.abstractmethod
+    def _copy(self, changed: str) -> dict[int, Tensor]: ...
+
+    def _values(self) -> list[Any]:
+        with tf.init_scope():
+            return [x.value for x in self.parts] + [x.value() for x in self.variables]
+
+    def refresh(self) -> None:
+        values = self._values()
+        rows = zip([*self.parts, *self.variables], self.value, values, strict=True)
+        for source, old, new in rows:
+            if not _is_same(old, new):
+                with tf.init_scope():
+                    self.swaps, self.value = self._copy(source.name), values
+                return
+        self.value[:] = values  # So that equal values are compared only once.
+
+
+class _Snapshot(_Copied):
+    name = "a `snapshot` of what its weights made"
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        self.swaps = self._copy()
+
+    def _copy(self, changed: str = "") -> dict[int, Tensor]:
+        """Inputs that never change, since other threads go on writing the files."""
+        swaps = {}
+        sources = [*self.parts, *self.variables]
+        for source, value in zip(sources, self._values(), strict=True):
+            if isinstance(source, AttributeMirror):
+                swaps[id(source.input.packed)] = captures.as_input(value, None)
+            elif isinstance(source, Mirror | tf.Variable):
+                swaps[id(source.handle)] = captures.new_variable(value).handle
+        return swaps
+
+
+class _Sent(_Copied):
+    name = "the weights that the workers of the service were sent"
+
+    def __init__(self, stage: Stage, send: Callable[[], Tensor], key: int) -> None:
+        super().__init__(stage)
+        self._send, self._key, self.swaps = send, key, {}
+        #: Other readers know the dataset or the job by a name.
+        self.is_named = False
+
+    def _copy(self, changed: str) -> dict[int, Tensor]:
+        if self.is_named:
+            raise RuntimeError(
+                f"'{changed}' has changed since this dataset was sent to the `tf.data` "
+                "service, and with a `job_name` or a `dataset_id` it cannot be sent "
+                "again. Call `distribute` with a new name, or read the weights in a "
+                "`map` after it."
+            )
+        return {self._key: self._send()}
+
+
+def send(stage: Stage, register: Callable[[], Any], is_named: bool) -> Any:
+    """Registers a dataset with the service, and again when its weights have changed."""
+    dataset_id = register()
+    if tf.is_tensor(dataset_id) and tf.executing_eagerly():
+        sent = _Sent(stage, register, id(dataset_id))
+        if sent.parts or sent.variables:
+            sent.is_named = is_named
+            captures.set_source(dataset_id, sent)
+    return dataset_id
+
+
+def note(stage: Stage) -> None:
+    """Takes a stage that has just been recorded."""
+    if stage.name == "snapshot_dataset_v2" and stage.inputs:
+        snapshot = _Snapshot(stage.inputs[0])
+        if any(value is not None for value in snapshot.value):
+            stage.leaves.append(snapshot)
+            stage.varies = stage.is_ours = True
+    for leaf in stage.leaves:
+        if isinstance(leaf, _Sent) and "job_name" in stage.arguments:
+            leaf.is_named |= bool(stage.arguments["job_name"] != "")

@@ -1,0 +1,23 @@
+"""Keeps traces from disturbing `torch.compile` in other threads.
+
+Before each run, compiled code checks that the functions which it inlined are
+still the same. So a patch that comes and goes with the traces of another thread
+would make it compile again, or fail while it compiles. From the first call of
+`torch.compile` on, such patches stay in place, behind a test of whether the
+calling thread traces. A process that never compiles pays nothing.
+"""
+
+from typing import Any
+
+from keras_tfdata_patch._patching import Function, around, installation
+
+
+def _is_checked(owner: str, attribute: str) -> bool:
+    # The checks pass with the modules' other class, which would slow every op down.
+    return owner.startswith("keras") and attribute != "__class__"
+
+
+@around
+def pin_patches(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    installation.pin(_is_checked)
+    return original(*args, **kwargs)

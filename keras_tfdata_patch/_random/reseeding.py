@@ -1,0 +1,33 @@
+"""Follows a generator that is seeded again, or restored from a checkpoint."""
+
+import weakref
+from typing import Any
+
+from keras_tfdata_patch._core.aliases import Generator
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._weights.following import Source
+
+
+class Seed(Source):
+    """The first half of a generator's state. Pipelines do not use its counter."""
+
+    waits_for_epoch = True
+
+    def __init__(self, generator: Generator) -> None:
+        self._generator, self.name = weakref.ref(generator), generator.name
+        self._sites: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def add(self, site: Any) -> None:
+        """Takes a place that draws from it, and has just been traced."""
+        self._sites.add(site)
+        if site.seed != self.value:
+            self.value = None
+
+    def refresh(self) -> None:
+        generator = self._generator()
+        if generator is None or not native.is_readable(state := generator.state._value):
+            return
+        if (seed := int(native.to_numpy(state)[0])) != self.value:
+            self.value = seed
+            for site in list(self._sites):
+                site.set_seed(seed)
