@@ -67,7 +67,10 @@ def test_finds_draws_in_nested_datasets():
         (lambda x: keras.random.dropout(x, 0.5, seed=5), "frozen: .* the fixed seed 5"),
         (lambda x: x + np.random.rand(), "frozen: `np.random`"),
         (lambda x: x + tf.random.uniform(()), r"draws: `tf.random` \(RandomUniform\)"),
-        (lambda x: layers.Discretization([0.5], name="d")(x), "frozen: .* bins of d"),
+        (
+            lambda x: layers.Discretization([0.5], name="d")(x),
+            "frozen: d.bin_boundaries",
+        ),
         (tf.negative, "not optimised, because no Keras op runs"),
     ],
 )
@@ -84,7 +87,7 @@ def test_names_the_weights_and_whether_they_are_followed():
     norm = layers.Normalization(name="norm")
     norm.adapt(np.eye(3))
     dataset = IMAGES.map(norm).map(layers.Dense(1, use_bias=False, name="dense"))
-    assert "reads: norm; each new iterator follows `adapt`" in said(dataset)
+    assert "reads: norm; follows `adapt`" in said(dataset)
     assert "reads: dense/kernel; follows" in said(dataset)
     assert "kernel; not followed, because stage 4 stores" in said(dataset.cache())
 
@@ -95,10 +98,19 @@ def test_says_what_a_cache_freezes():
 
 
 @foreign_only
-def test_says_that_a_layer_on_constants_is_frozen():
-    dense = layers.Dense(1, name="dense")
-    dataset = IMAGES.map(lambda x: x + dense(np.ones((1, 1), "float32")))
-    assert "frozen: the output of dense" in said(dataset)
+def test_says_that_native_code_has_frozen_a_weight():
+    gain = keras.Variable([1.0], name="gain")
+    layer = layers.Lambda(lambda x: (x * gain).reshape(()))
+    dataset = IMAGES.map(lambda x: x + layer(np.ones(1, "float32")))
+    assert "frozen: gain, in native code" in said(dataset)
+
+
+def test_names_an_attribute_that_has_changed_since_the_trace():
+    rescale = layers.Rescaling(2.0, name="rescale")
+    dataset = IMAGES.map(keras.Sequential([rescale]))
+    assert "frozen" not in said(dataset)
+    rescale.scale = 3.0
+    assert "frozen: the old value of rescale.scale" in said(dataset)
 
 
 def test_says_what_was_optimised():

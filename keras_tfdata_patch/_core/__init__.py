@@ -1,7 +1,7 @@
 """What all subpackages share: the context, traces, tensors, dtypes and errors."""
 
-from keras_tfdata_patch._core import compilers, tracing
-from keras_tfdata_patch._native import native
+from keras_tfdata_patch._core import tracing
+from keras_tfdata_patch._native import compilers, native
 from keras_tfdata_patch._patching import Patch
 
 PATCHES = (

@@ -99,8 +99,8 @@ class Trace:
     calls_keras: bool = False
     #: What to undo when the trace ends, by `id` of the object concerned.
     cleanups: dict[int, Callable[[], None]] = dataclasses.field(default_factory=dict)
-    #: Checks that warn if something that the graph has copied is out of date.
-    staleness_checks: list[Callable[[], None]] = dataclasses.field(default_factory=list)
+    #: What it has taken from layers and generators, to be checked at each read.
+    records: dict[Any, None] = dataclasses.field(default_factory=dict)
     #: What `explain` says of it, in order and once each.
     notes: dict[tuple[Topic, str], None] = dataclasses.field(default_factory=dict)
     #: The optimiser has rewritten it.

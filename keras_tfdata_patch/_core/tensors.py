@@ -63,6 +63,13 @@ def is_foreign(value: Any) -> bool:
     )
 
 
+def is_variable(value: Any) -> bool:
+    """Whether a graph must read `value` each time that it runs."""
+    if native.is_parameter(value):
+        return context.routing() and not context.current().eager
+    return isinstance(value, keras.Variable)
+
+
 def to_numpy(value: Any) -> Any:
     with scopes.natively():
         return native.to_numpy(value)
@@ -93,6 +100,8 @@ def to_tensorflow(value: Any) -> Any:
         return value
     if isinstance(value, keras.Variable):
         return to_tensorflow(value.value)
+    if is_variable(value):
+        return tf.convert_to_tensor(value)  # Which is patched, and reads its mirror.
     mask = keras_internals.get_keras_mask(value)
     tensor = eager_constant(to_numpy(value), shared=mask is None)
     if mask is not None:
@@ -107,6 +116,8 @@ def to_dtype(value: TensorLike, dtype: DType) -> Tensor:
             return tf.stack([to_dtype(item, dtype) for item in value])
     elif isinstance(value, keras.Variable):
         return tf.cast(to_tensorflow(value.value), dtype)
+    elif is_variable(value):
+        return tf.cast(to_tensorflow(value), dtype)
     elif isinstance(value, TENSOR_TYPES):
         return tf.cast(value, dtype)
     elif is_foreign(value):
@@ -142,9 +153,7 @@ def _varies(index: Any) -> bool:
     parts: list[Any] = []
     map_index(parts.append, tuple(index) if isinstance(index, list) else index)
     parts = leaves(parts)
-    return any(
-        is_graph_value(part) or isinstance(part, keras.Variable) for part in parts
-    )
+    return any(is_graph_value(part) or is_variable(part) for part in parts)
 
 
 def index_native_tensor(original: Function, tensor: Any, index: Any, /) -> Any:

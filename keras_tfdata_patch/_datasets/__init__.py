@@ -92,12 +92,6 @@ PATCHES = (
         iteration.pass_to_graph,
         reason="A `tf.function` that is given a dataset is such a reader too.",
     ),
-    _op_patch(
-        ["iterator_get_next"],
-        iteration.follow_training,
-        reason="PyTorch's optimizers bypass `assign` while one iterator runs.",
-        needed=native.hides_writes,
-    ),
     Patch(
         "keras.src.models.model:Trainer",
         "fit",

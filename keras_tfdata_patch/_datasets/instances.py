@@ -1,7 +1,7 @@
 """Makes a dataset again from its stages, for the use of one iterator.
 
 An instance has key streams of its own, its own numbers for the sites that draw,
-and the present values of adapted layers. If its epoch was chosen, it has its own
+and the present vocabularies. If its epoch was chosen, it has its own
 order too. It shares all else with the dataset, such as the data and a cache.
 Making one costs TensorFlow's rewrite of the pipeline, so an instance whose
 iterator is gone serves the next one.
@@ -32,7 +32,6 @@ from keras_tfdata_patch._datasets.positions import Position
 from keras_tfdata_patch._datasets.stages import Shards, Stage, shard_of
 from keras_tfdata_patch._datasets.streams import KeyStream
 from keras_tfdata_patch._random.sites import Site
-from keras_tfdata_patch._weights.mirrors import AttributeMirror
 
 _STORES = ("cache_dataset", "cache_dataset_v2", "snapshot_dataset_v2")
 #: An instance serves so many epochs. Setting a larger position would be slow.
@@ -64,6 +63,8 @@ class _Place:
     #: A cache or a snapshot keeps its draws, whichever epoch fills it.
     is_stored: bool = False
     stored_view: int = 0
+    #: A snapshot gives all stages before it weights that never change.
+    is_pinned: bool = False
     #: It is sent to another device, where its position could not be set.
     is_exported: bool = False
 
@@ -103,7 +104,6 @@ class Instance:
         self._is_exported = False
         self._shards = frozenset() if self._is_old else stage.shards
         self._sites = stage.contents.sites
-        self._seeds = self._sites.present_seeds()
         self._passes = [
             shuffles.passes_in(stage, *iterators) if epoch.order else {}
             for iterators in ((1, 0), (0, 1))
@@ -114,7 +114,8 @@ class Instance:
         self._occurrences: collections.Counter[KeyStream] = collections.Counter()
         self._copies: dict[tuple[Stage, _Place], list[Tensor]] = {}
         self._shared: dict[KeyStream, Tensor] = {}
-        self._values: dict[AttributeMirror, Tensor] = {}
+        self._swaps = {source: source.swaps for source in stage.contents.sources}
+        self._inputs = {k: v for x in self._swaps.values() if x for k, v in x.items()}
         self.variant = _run(self._make_stage(stage, _Place()))
         del self._copies
         twins.check(
@@ -155,7 +156,7 @@ class Instance:
                 position.set(start + value)
 
     def can_serve(self, epoch: Epoch) -> bool:
-        """Whether it can be moved to `epoch`, and has today's seeds and values."""
+        """Whether it can be moved to `epoch`, and has today's inputs."""
         order = epoch.order
         return (
             self.purpose is Purpose.ITERATOR
@@ -164,8 +165,7 @@ class Instance:
             and (order is None) == (self.epoch.order is None)
             and all(order and x.can_serve(order) for x in self.shuffles.values())
             and not self._is_exported
-            and self._seeds == self._sites.present_seeds()
-            and all(mirror.packed is old for mirror, old in self._values.items())
+            and all(source.swaps is old for source, old in self._swaps.items())
         )
 
     def _make(self, value: Any, place: _Place, fork: Stage | None = None) -> _Steps:
@@ -177,7 +177,9 @@ class Instance:
                 items.append((yield self._make(item, inner)))
             return items
         source = captures.source_of(value)
-        if isinstance(source, Stage) and is_needed(source, self.epoch):
+        if isinstance(source, Stage) and (
+            place.is_pinned or is_needed(source, self.epoch)
+        ):
             copies = self._copies.setdefault((source, place), [])
             if len(copies) < _MOST_COPIES or self._is_old:
                 copies.append((yield self._make_stage(source, place)))
@@ -188,12 +190,10 @@ class Instance:
         if isinstance(source, Site):
             numbers = {} if self._is_old else self._sites.numbers
             number = numbers.get(source, source.traced)
-            return source.as_input(number, self._seeds.get(source.owner))
-        if isinstance(source, AttributeMirror):
-            return self._values.setdefault(source, source.packed)
+            return source.as_input(number)
         if source is nesting.FORMAT:
             return nesting.format_flag(self.purpose is Purpose.ITERATOR_0_1)
-        return value
+        return self._inputs.get(id(value), value)
 
     def _make_stage(self, stage: Stage, place: _Place) -> _Steps:
         given = dict(stage.arguments)
@@ -206,6 +206,8 @@ class Instance:
         elif stage.name == "auto_shard_dataset" and _shards_by_hint(given):
             shard = given["num_workers"], given["index"]
             place = dataclasses.replace(place, shards=place.shards | {shard})
+        if stage.name == "snapshot_dataset_v2" and stage.leaves:
+            place = dataclasses.replace(place, is_pinned=True)
         later_shards = place.later_shards | shard_of(stage.name, given)
         is_key_zip = any(isinstance(leaf, KeyStream) for leaf in stage.leaves)
         for name, value in stage.arguments.items():

@@ -14,8 +14,7 @@ from keras_tfdata_patch._datasets import epochs, instances
 from keras_tfdata_patch._datasets.instances import Instance, Purpose
 from keras_tfdata_patch._datasets.stages import Stage, stage_of, trace_of
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._weights.following import Follower
-from keras_tfdata_patch._weights.mirrors import AttributeMirror, VariableMirror
+from keras_tfdata_patch._weights.following import Follower, Source, refresh_when_run
 
 
 class Reading:
@@ -24,10 +23,7 @@ class Reading:
     def __init__(self, variant: Tensor, stage: Stage, purpose: Purpose) -> None:
         self.variant, self.stage = variant, stage
         self.instance: Instance | None = None
-        stage.contents.catch_up()
-        # `fit` refreshes weights between epochs only, which keeps it repeatable.
-        in_fit = stage.schedule is not None
-        self.follower = None if in_fit else Follower.of(stage.contents.mirrors)
+        self.follower = Follower(stage.contents.sources, stage.schedule is not None)
         if instances.is_needed(stage, epoch := epochs.claim(stage)):
             self.use(instances.take(stage, epoch, purpose))
 
@@ -79,24 +75,12 @@ def read(original: Function, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def follow_training(original: Function) -> Function:
-    """`iterator_get_next`. It is called for each element, hence not `around`."""
-
-    def get_next(iterator: Tensor, *args: Any, **kwargs: Any) -> Any:
-        reading = reading_of(iterator)
-        if reading and reading.follower and tf.executing_eagerly():
-            reading.follower.step()
-        return original(iterator, *args, **kwargs)
-
-    return get_next
-
-
 def _current(tensor: Tensor) -> Tensor:
     """What a graph that starts to read now should take for an eager `tensor`."""
     source = captures.source_of(tensor)
-    if isinstance(source, AttributeMirror):
-        source.refresh(thoroughly=True)
-        return source.packed
+    if isinstance(source, Source):
+        source.refresh()
+        return (source.swaps or {}).get(id(tensor), tensor)
     if not (isinstance(source, Stage) and source.is_ours):
         return tensor
     source.contents.catch_up()
@@ -139,9 +123,6 @@ def current_at_each_call(arguments: dict[str, Any]) -> dict[str, Any]:
     if trace is None or any(each.per_element for each in trace.and_parents()):
         return arguments
 
-    def run(name: object, action: Callable[[], object]) -> None:
-        _at_each_call(name, tf.int32, lambda: (action(), tf.constant(0))[1])
-
     def convert(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return list(map(convert, value))
@@ -149,13 +130,15 @@ def current_at_each_call(arguments: dict[str, Any]) -> dict[str, Any]:
         is_scalar_variant = (
             source and value.dtype == tf.variant and not value.shape.rank
         )
-        if isinstance(source, VariableMirror):
-            run((source, "refresh"), lambda: source.refresh(thoroughly=True))
-        elif is_scalar_variant and getattr(source, "is_ours", True):
-            return _at_each_call(id(value), tf.variant, lambda: _current(value))
+        if isinstance(source, Source) and source.swaps is None:
+            refresh_when_run(source)
+        elif isinstance(source, Source) or (
+            is_scalar_variant and getattr(source, "is_ours", True)
+        ):
+            return _at_each_call(id(value), value.dtype, lambda: _current(value))
         elif function_trace := trace_of(value):
-            for check in function_trace.staleness_checks:
-                run(check, check)
+            for record in function_trace.records:
+                refresh_when_run(record)
         return value
 
     return {name: convert(value) for name, value in arguments.items()}

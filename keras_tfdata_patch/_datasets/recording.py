@@ -3,7 +3,6 @@
 import functools
 import inspect
 import re
-import warnings
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +11,14 @@ from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.aliases import Dataset, Nest, Tensor
 from keras_tfdata_patch._core.context import Trace
-from keras_tfdata_patch._datasets import instances, iteration, nesting, stages, streams
+from keras_tfdata_patch._datasets import (
+    copies,
+    instances,
+    iteration,
+    nesting,
+    stages,
+    streams,
+)
 from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import keys
@@ -35,13 +41,13 @@ def record_stage(original: Function) -> Function:
         if not tf.executing_eagerly():
             return _add_to_graph(original, arguments)
         stage = Stage(original, arguments)
+        copies.note(stage)
         if any(x.varies or x.has_shuffles for x in stage.inputs):
             _share_state(stage)
         if stage.name == "snapshot_dataset_v2" and (
             not stage.varies and _is_optimised(stage)
         ):
             arguments |= {"hash_valid": True, "hash": instances.snapshot_hash(stage)}
-        _warn_of_limits(stage)
         if stage.varies and "parallel" in stage.name:
             _refuse_race(stage)
         if stage.name == "auto_shard_dataset" and stage.contents.streams:
@@ -85,17 +91,6 @@ def _share_state(stage: Stage) -> None:
         )
     elif "cache" in given:
         given["cache"], _ = tf.raw_ops.AnonymousMemoryCache()
-
-
-def _warn_of_limits(stage: Stage) -> None:
-    if stage.name == "snapshot_dataset_v2" and stage.reads_variables():
-        warnings.warn(
-            "This dataset reads variables, and a `snapshot` of it does not follow "
-            "them: later epochs and later runs get the values that were first "
-            "written. If the weights change, take the snapshot before the `map` "
-            "that reads them, or use a new path.",
-            stacklevel=6,
-        )
 
 
 def _is_prompt(op_name: str) -> bool:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._datasets import epochs, streams
+from keras_tfdata_patch._datasets import copies, epochs, streams
 from keras_tfdata_patch._datasets.instances import Instance, Purpose
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._patching import Function, around
@@ -24,7 +24,7 @@ _NOT_REPEATABLE = (
 
 def _bytes_of(tensor: Tensor) -> int:
     if isinstance(source := captures.source_of(tensor), Mirror):
-        return source.size
+        tensor = source.value
     if tensor.dtype == tf.string:
         return int(tf.reduce_sum(tf.cast(tf.strings.length(tensor), tf.int64)))
     is_handle = tensor.dtype in (tf.variant, tf.resource)
@@ -90,18 +90,16 @@ def send_to_workers(original: Function, dataset: Tensor, *args: Any, **kw: Any) 
             dataset = _apart_when_run(dataset)
         return original(dataset, *args, **kw)
     _refuse_if_too_large(stage)
-    if stage.reads_variables() or stage.contents.mirrors:
-        _warn(
-            "This dataset reads variables. The workers of the `tf.data` service get "
-            "their present values, and do not follow later changes. If the weights "
-            "change, distribute the dataset again, or read them in a `map` after "
-            "`distribute`."
-        )
     if stage.contents.streams:
         _warn(_NOT_REPEATABLE)
-    with tf.init_scope():
-        stage.contents.catch_up()
-        if stage.varies:
-            instance = Instance(stage, epochs.claim(stage), Purpose.SERVICE)
-            dataset = instance.variant
-    return original(dataset, *args, **kw)
+
+    def register() -> Any:
+        variant = dataset
+        with tf.init_scope():
+            stage.contents.catch_up()
+            if stage.varies:
+                instance = Instance(stage, epochs.claim(stage), Purpose.SERVICE)
+                variant = instance.variant
+        return original(variant, *args, **kw)
+
+    return copies.send(stage, register, is_named=bool(kw.get("requested_dataset_id")))

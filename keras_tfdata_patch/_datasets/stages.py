@@ -20,7 +20,7 @@ from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._core.context import Trace
 from keras_tfdata_patch._datasets.streams import EpochCount, KeyStream
 from keras_tfdata_patch._random.sites import Numbering
-from keras_tfdata_patch._weights.mirrors import Mirror, VariableMirror
+from keras_tfdata_patch._weights.following import Source, sources_in
 
 #: The number of shards and the index, for each `shard` that elements have passed.
 Shards = frozenset[tuple[int, int]]
@@ -39,9 +39,10 @@ class Stage:
         sources = [x for x in map(captures.source_of, self.tensors) if x is not None]
         self.inputs = [x for x in sources if isinstance(x, Stage)]
         self.leaves = [x for x in sources if not isinstance(x, Stage)]
+        self.leaves += [record for trace in self.traces for record in trace.records]
         #: Each iterator needs this stage made again.
         self.varies: bool = any(x.varies for x in self.inputs) or not all(
-            isinstance(leaf, VariableMirror) for leaf in self.leaves
+            isinstance(leaf, Source) and leaf.swaps is None for leaf in self.leaves
         )
         #: Each pass over it has another order, or other numbers.
         self.reshuffles = "seed_generator" in arguments and any(
@@ -53,9 +54,7 @@ class Stage:
         )
         #: It draws, shuffles, or holds copies that have to be refreshed or checked.
         self.is_ours: bool = bool(self.leaves) or (
-            self.reshuffles
-            or any(x.is_ours for x in self.inputs)
-            or any(trace.staleness_checks for trace in self.traces)
+            self.reshuffles or any(x.is_ours for x in self.inputs)
         )
         self.shards: Shards = shard_of(self.name, arguments).union(
             *(x.shards for x in self.inputs), *(x.shards for x in self.traces)
@@ -88,7 +87,7 @@ class Stage:
         leaves = list(dict.fromkeys(x for stage in stages for x in stage.leaves))
         return Contents(
             [leaf for leaf in leaves if isinstance(leaf, KeyStream)],
-            [leaf for leaf in leaves if isinstance(leaf, Mirror)],
+            sources_in(leaves),
             [trace for stage in stages for trace in stage.traces],
             [stage.count for stage in stages if stage.count],
         )
@@ -113,7 +112,7 @@ class Contents:
     """What a whole pipeline holds of ours."""
 
     streams: list[KeyStream]
-    mirrors: list[Mirror]
+    sources: list[Source]
     traces: list[Trace]
     shuffles: list[EpochCount]
 
@@ -122,12 +121,9 @@ class Contents:
         return Numbering(site for trace in self.traces for site in trace.draws)
 
     def catch_up(self) -> None:
-        """Refreshes the copies that can be refreshed, and warns of the others."""
-        for mirror in self.mirrors:
-            mirror.refresh(thoroughly=True)
-        for trace in self.traces:
-            for check in trace.staleness_checks:
-                check()
+        """Follows what has changed since the functions were traced, or raises."""
+        for source in self.sources:
+            source.refresh()
 
 
 def _flat(arguments: dict[str, Any]) -> Iterator[Any]:

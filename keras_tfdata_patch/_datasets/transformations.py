@@ -117,7 +117,7 @@ def _replay(wrapper: Wrapper) -> Function:
         inputs += [keys.execution_key()] if draws else []
         outputs = function._call_flat(inputs, function.captured_inputs)
         if current := captures.current_trace():
-            current.staleness_checks += trace.staleness_checks
+            current.records |= trace.records
             current.draws += trace.draws
             current.notes |= trace.notes
         return tf_internals.structure.from_compatible_tensor_list(

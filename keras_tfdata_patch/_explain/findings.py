@@ -3,17 +3,23 @@
 import re
 from collections.abc import Iterator
 
-from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.context import Topic, Trace
+from keras_tfdata_patch._datasets import copies
 from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._explain.titles import kind_of
 from keras_tfdata_patch._weights.mirrors import AttributeMirror, Mirror
+from keras_tfdata_patch._weights.records import Record, TableMirror
 
 Finding = tuple[Topic, str]
 
 _STORES = ("cache", "snapshot")
 _TENSORFLOWS_DRAWS = re.compile(r"Random(?!Dataset)|Multinomial|.*TruncatedNormal")
 _MOST_NAMES = 6
+_FOLLOWED: dict[type, str] = {
+    Mirror: ("follows `assign` and your own loop at once, and `fit` at each epoch"),
+    AttributeMirror: "follows `adapt` and `load_weights` at once",
+    TableMirror: "each new iterator follows it, and a running one raises",
+}
 
 
 def _listed(names: list[str]) -> str:
@@ -32,21 +38,24 @@ def _draws(stage: Stage) -> bool:
 
 def _weights(stage: Stage) -> dict[str, list[str]]:
     """The names of what it reads, by when it sees a change."""
-    mirrors = [leaf for leaf in stage.leaves if isinstance(leaf, Mirror)]
-    adapted = [x.name for x in mirrors if isinstance(x, AttributeMirror)]
-    variables = [x.name for x in mirrors if not isinstance(x, AttributeMirror)]
-    captured = {id(x) for x in stage.tensors if captures.source_of(x) is None}
-    variables += [
-        variable.name.removesuffix(":0")
-        for function in stage.functions
-        for reference in function.graph._weak_variables
-        if (variable := reference()) is not None and id(variable.handle) in captured
-    ]
-    groups = {
-        "follows assignments and training": variables,
-        "each new iterator follows `adapt`": adapted,
-    }
-    return {when: list(dict.fromkeys(names)) for when, names in groups.items() if names}
+    groups: dict[str, dict[str, None]] = {}
+    for leaf in stage.leaves:
+        if when := _FOLLOWED.get(type(leaf)):
+            groups.setdefault(when, {})[leaf.name] = None
+    for variable in copies.own_variables(stage):
+        when = "follows each assignment and each step of `fit` at once"
+        groups.setdefault(when, {})[variable.name.removesuffix(":0")] = None
+    return {when: list(names) for when, names in groups.items()}
+
+
+def _outdated(trace: Trace) -> Iterator[Finding]:
+    for record in trace.records:
+        for name in record.changed_attributes() if isinstance(record, Record) else ():
+            yield (
+                Topic.FROZEN,
+                f"the old value of {record.name}.{name}, which has changed since the "
+                "trace. Call `map` again, or keep the value in a `keras.Variable`",
+            )
 
 
 def _drawers(trace: Trace) -> Iterator[Finding]:
@@ -66,14 +75,14 @@ def _stored(store: Stage, numbers: dict[Stage, int]) -> Iterator[Finding]:
         if _draws(stage):
             what = f"the draws of stage {number}: every epoch gets those of the first"
             yield Topic.FROZEN, what
-        if _weights(stage):
+        if _weights(stage) and kind_of(store) == "cache":
             yield Topic.FROZEN, f"the weights that stage {number} reads"
         if kind_of(stage) == "shuffle":
             yield Topic.FROZEN, f"the order of stage {number}"
 
 
-def _store_after(stage: Stage, numbers: dict[Stage, int]) -> Stage | None:
-    stores = (each for each in numbers if kind_of(each) in _STORES)
+def _store_after(stage: Stage, numbers: dict[Stage, int], kind: str) -> Stage | None:
+    stores = (each for each in numbers if kind_of(each) == kind)
     return next((store for store in stores if stage in store.upstream()), None)
 
 
@@ -89,11 +98,14 @@ def of(stage: Stage, numbers: dict[Stage, int]) -> Iterator[Finding]:
             "element's position",
         )
     for when, names in _weights(stage).items():
-        if store := _store_after(stage, numbers):
+        if store := _store_after(stage, numbers, "cache"):
             when = f"not followed, because stage {numbers[store]} stores the results"
+        elif store := _store_after(stage, numbers, "snapshot"):
+            when = f"after a change, a new iterator makes stage {numbers[store]} anew"
         yield Topic.READS, f"{_listed(names)}; {when}"
     for trace in stage.traces:
         yield from (note for note in trace.notes if note[0] is not Topic.DRAWS)
+        yield from _outdated(trace)
         yield from ((Topic.SPEED, str(report)) for report in trace.reports)
         if not (trace.reports or trace.calls_keras):
             yield Topic.SPEED, "not optimised, because no Keras op runs in it"
@@ -102,6 +114,7 @@ def of(stage: Stage, numbers: dict[Stage, int]) -> Iterator[Finding]:
     if kind_of(stage) == "data_service":
         yield (
             Topic.FROZEN,
-            "the weights that the workers were sent. Their draws are not repeatable. "
+            "the workers' weights, until a new iterator sends them again. Their draws "
+            "are not repeatable. "
             "For the stages that they run, explain the dataset before `distribute`",
         )

@@ -21,7 +21,7 @@ def _captured_by(function: Any) -> Iterator[Any]:
             continue
         owner = handle._parent_trackable()
         if isinstance(mirror := captures.source_of(handle), mirrors.Mirror):
-            mirror.refresh(thoroughly=True)  # The trace may be an old one.
+            mirror.refresh()  # The trace may be an old one.
             yield owner
         elif isinstance(owner, export_internals.CapturableResource):
             yield owner

@@ -10,7 +10,6 @@ by their view: how many others have been read with that generator in that epoch.
 
 import collections
 import dataclasses
-import functools
 import itertools
 import threading
 import weakref
@@ -22,6 +21,8 @@ import tensorflow as tf
 from keras_tfdata_patch._compat import keras_internals, tf_internals
 from keras_tfdata_patch._core import captures, context, generators
 from keras_tfdata_patch._core.aliases import Generator, Tensor
+from keras_tfdata_patch._random import reseeding
+from keras_tfdata_patch._weights import following
 
 _SPEC = tf.TensorSpec((), tf.int64)
 _ages = itertools.count()
@@ -35,18 +36,12 @@ class Owner:
         self.generator = (lambda: None) if generator is None else weakref.ref(generator)
         # The global one changes its seed with each native draw.
         shared = keras_internals.get_global_attribute("global_seed_generator")
-        self._keeps_seed = generator is not shared
+        is_followed = generator is not None and generator is not shared
+        self.seed = reseeding.Seed(generator) if is_followed else None
         #: How many sites the process has traced.
         self.traced = 0
         #: For each epoch, the view of each dataset that has been read in it.
         self.views: dict[Hashable, dict[int, int]] = {}
-
-    def present_seed(self) -> int | None:
-        """That of its generator, which may have been seeded again or restored."""
-        generator = self.generator()
-        if generator is None or not self._keeps_seed:
-            return None
-        return generators.base_seed(generator)
 
 
 @dataclasses.dataclass(eq=False)
@@ -57,25 +52,35 @@ class Site:
     #: is in sight, and for the checkpoints of releases 0.1 and 0.2.
     traced: int
     age: int = dataclasses.field(default_factory=_ages.__next__)
+    _inputs: dict[int, captures.WritableInput] = dataclasses.field(default_factory=dict)
 
-    def constant(self, number: int, seed: int | None = None) -> Tensor:
-        seed = self.seed if seed is None else seed
-        value = number if seed is None else generators.mix(seed, number)
-        return tf.constant(np.int64(value))
+    def value(self, number: int) -> np.int64:
+        return np.int64(
+            number if self.seed is None else generators.mix(self.seed, number)
+        )
 
-    def as_input(self, number: int, seed: int | None = None) -> Tensor:
-        with tf.init_scope(), tf.device("CPU:0"):
-            return captures.as_input(self.constant(number, seed), weakref.ref(self))
+    def as_input(self, number: int) -> Tensor:
+        with _lock:
+            if number not in self._inputs:
+                source = weakref.ref(self)
+                self._inputs[number] = captures.WritableInput(
+                    self.value(number), source
+                )
+            return self._inputs[number].packed
 
-    @functools.cached_property
-    def packed(self) -> Tensor:
-        return self.as_input(self.traced)
+    def set_seed(self, seed: int) -> None:
+        with _lock:
+            self.seed = seed
+            for number, each in self._inputs.items():
+                each.write(self.value(number))
 
 
 def take(owner: Owner, seed: int | None = None) -> Tensor:
     """The number of a new site, hashed with `seed` if there is one."""
     site = Site(owner, seed, owner.traced)
     owner.traced += 1
+    if owner.seed:
+        owner.seed.add(site)
     return _read(site)
 
 
@@ -84,13 +89,15 @@ def _read(site: Site) -> Tensor:
     for each in innermost.and_parents() if innermost else ():
         if site not in each.draws:
             each.draws.append(site)
+    if site.owner.seed:
+        following.record(site.owner.seed)
     trace = captures.current_trace()
     if trace is None or not trace.in_pipeline or tf_internals.in_save_context():
-        return site.constant(site.traced)
+        return tf.constant(site.value(site.traced))
     if not trace.per_element:  # Other pipelines may call this `tf.function` too.
         return captures.hidden_argument(trace, site, _SPEC, lambda: _read(site))
     with captures.at_top_of(trace):
-        return captures.read_input(site.packed, _SPEC)
+        return captures.read_input(site.as_input(site.traced), _SPEC)
 
 
 def forget(sites: Iterable[Site]) -> None:
@@ -123,9 +130,6 @@ class Numbering:
         self.numbers = {site: next(counts[site.owner]) for site in in_order}
         self._owners = list(counts)
         self._name = generators.mix(*(site.age for site in in_order))
-
-    def present_seeds(self) -> dict[Owner, int | None]:
-        return {owner: owner.present_seed() for owner in self._owners}
 
     def epochs_read(self) -> set[Hashable]:
         """Those in which any dataset has been read with one of its generators."""

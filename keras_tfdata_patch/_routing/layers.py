@@ -15,8 +15,7 @@ from keras_tfdata_patch._fixes.sequences import ragged_layers
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import seeds
-from keras_tfdata_patch._routing import counterparts, layer_attributes
-from keras_tfdata_patch._weights import staleness
+from keras_tfdata_patch._routing import constants, counterparts, layer_attributes
 
 _ABSENT = object()
 _NATIVE_ONLY = (keras.layers.JaxLayer, keras.layers.TorchModuleWrapper)
@@ -55,12 +54,9 @@ def _call_in_trace(original: Function, layer: Layer, args: Any, kwargs: Any) -> 
             return original(layer, *args, **kwargs)
     kind = _kind_of(layer)
     if _can_run_once(kind, tensors.leaves((args, kwargs))):
+        in_graph = functools.partial(_call_as_tensorflow, original, layer, kind)
         try:
-            with scopes.outside_graph(NativeCall.RUN_ONCE):
-                given = tensors.map_leaves(tensors.to_native, (args, kwargs))
-                outputs = original(layer, *given[0], **given[1])
-                staleness.watch_folded_weights(layer)
-                return outputs
+            return constants.call_layer(original, in_graph, layer, args, kwargs)
         except seeds.UnexpectedDraw:
             pass  # Its result must differ per element after all.
     run = functools.partial(_call_as_tensorflow, original, layer, kind)

@@ -178,7 +178,7 @@ def _needs_tensorflow(twin: Function, args: Any, kwargs: dict[str, Any]) -> bool
 def _beyond_native(value: Any) -> bool:
     if tensors.is_graph_value(value) or _is_function(value):
         return True
-    if isinstance(value, keras.Variable | keras.random.SeedGenerator):
+    if tensors.is_variable(value) or isinstance(value, keras.random.SeedGenerator):
         return True
     if isinstance(value, ragged_ops.RaggedSize):
         return True

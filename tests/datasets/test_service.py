@@ -69,7 +69,7 @@ def test_seeded_workers_and_epochs_draw_apart(target, sharding, copies):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_workers_get_the_current_weights_with_a_warning(target, compiled):
+def test_workers_get_the_current_weights(target, compiled):
     dense, x = keras.layers.Dense(2), np.ones((512, 256), "float32")
 
     def fn(x):
@@ -78,7 +78,7 @@ def test_workers_get_the_current_weights_with_a_warning(target, compiled):
 
     dataset = Dataset.from_tensors(x).map(jit_compile(fn) if compiled else fn)
     dense.set_weights([weight + 0.01 for weight in dense.get_weights()])
-    with pytest.warns(UserWarning, match="do not follow later changes"):
+    with pytest.warns(UserWarning, match="no seed can repeat"):
         dataset = distributed(dataset, target)
     outputs, drawn = zip(*dataset.as_numpy_iterator(), strict=True)
     assert_allclose(outputs, [to_numpy(fn(x)[0])] * 2, atol=1e-5)
@@ -115,7 +115,7 @@ def test_distributed_save_draws_apart_with_the_current_weights(target, tmp_path)
     dataset = noise(40).map(lambda x: x + weight)
     weight.assign(5.0)
     address = target.partition("://")[2]
-    with pytest.warns(UserWarning, match="do not follow|no seed can repeat"):
+    with pytest.warns(UserWarning, match="no seed can repeat"):
         tf.data.experimental.distributed_save(dataset, str(path), address)
     while not {"DONE", "ERROR"} & {file.name for file in path.iterdir()}:
         time.sleep(0.05)
