@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 pytestmark = [pytest.mark.core, pytest.mark.process]
 TEXTS = np.array(["the cat sat", "", "A dog, and THE cat ran off", "čaj"], object)
 STRINGS = [tf.TensorSpec((None,), tf.string)]
-CASES = {}
+CASES = []
 # It replaces the requests for each folder with the answers.
 SERVER = """
 import pathlib, pickle, sys
@@ -36,9 +36,13 @@ path.write_bytes(pickle.dumps({name: answer(name, jobs[name]) for name in jobs})
 """
 
 
-def case(function):
-    CASES[function.__name__] = function
-    return function
+def case(export, *marks):
+    CASES.append(pytest.param(export, marks=marks, id=export.__name__))
+    return export
+
+
+def slow_case(export):
+    return case(export, pytest.mark.slow)
 
 
 def tokenizer(**options):
@@ -51,9 +55,9 @@ def classifier():
     return keras.Sequential(
         [
             keras.Input((None,), dtype="int32"),
-            layers.Embedding(12, 4, mask_zero=True),
+            layers.Embedding(12, 4),
             layers.Dropout(0.5),
-            layers.SimpleRNN(3),
+            layers.GlobalMaxPooling1D(),
             layers.BatchNormalization(),
         ]
     )
@@ -79,7 +83,15 @@ def text_after_saving_and_loading(folder):
     return TEXTS, in_turn(tokenize, model)
 
 
-@case
+@slow_case
+def masked_text_in_a_recurrent_layer(folder):
+    tokenize = tokenizer()
+    model = keras.Sequential([layers.Embedding(12, 4, mask_zero=True), layers.GRU(3)])
+    joined(tokenize, model, raw_text()).export(folder, verbose=False)
+    return TEXTS, in_turn(tokenize, model)
+
+
+@slow_case
 def sparse_tf_idf(folder):
     options = {"output_mode": "tf_idf", "ngrams": 2}
     dense = layers.Dense(2)
@@ -111,7 +123,7 @@ def lookup_of_64_bit_ids_in_an_own_layer(folder):
     return ids, lambda x: embed.get_weights()[0][[2, 3, 0, 1][: len(x)]]
 
 
-@case
+@slow_case
 def class_names_from_a_file(folder):
     Path(f"{folder}.txt").write_text("low\nhigh\n")
     name = layers.StringLookup(
@@ -169,7 +181,7 @@ def jpeg_bytes(folder):
     return to_numpy(tf.stack(files)), in_turn(decode, model)
 
 
-@case
+@slow_case
 def archive_with_a_function_of_untracked_layers(folder):
     tokenize, model = tokenizer(), classifier()
     archive = keras.export.ExportArchive()
@@ -178,7 +190,7 @@ def archive_with_a_function_of_untracked_layers(folder):
     return TEXTS, in_turn(tokenize, model)
 
 
-@case
+@slow_case
 def archive_that_calls_its_other_endpoint(folder):
     tokenize, embed = tokenizer(output_sequence_length=3), layers.Embedding(12, 2)
     embed.build()
@@ -205,7 +217,7 @@ def module_that_is_saved_again_with_other_weights(folder):
     return TEXTS, in_turn(tokenize, model)
 
 
-@case
+@slow_case
 def numbers_only(folder):
     model = keras.Sequential([keras.Input((2,)), layers.Dense(3, activation="gelu")])
     model.export(folder, verbose=False)
@@ -213,22 +225,29 @@ def numbers_only(folder):
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    """For each case, the served and the expected answers at two batch sizes."""
+def results(request, tmp_path_factory):
+    """For each selected case, the served and the expected answers at two sizes."""
     root, jobs, expected = tmp_path_factory.mktemp("exports"), {}, {}
-    for name, export in CASES.items():
-        inputs, reference = export(str(root / name))
-        batches = [tf.nest.map_structure(lambda x, n=n: x[:n], inputs) for n in (1, 4)]
-        jobs[name], expected[name] = batches, list(map(reference, batches))
+    for item in request.session.items:
+        if item.path == request.path:
+            export = item.callspec.params["export"]
+            name = export.__name__
+            inputs, reference = export(str(root / name))
+            jobs[name] = [first(size, inputs) for size in (1, 4)]
+            expected[name] = list(map(reference, jobs[name]))
     (root / "jobs").write_bytes(pickle.dumps(jobs))
     run_python(SERVER, cwd=root)
     served = pickle.loads((root / "jobs").read_bytes())
-    return {name: zip(served[name], expected[name], strict=True) for name in CASES}
+    return {name: zip(served[name], expected[name], strict=True) for name in jobs}
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_export_answers_as_the_pipeline_and_the_model_do(name, results):
-    for served, expected in results[name]:
+def first(size, inputs):
+    return tf.nest.map_structure(lambda x: x[:size], inputs)
+
+
+@pytest.mark.parametrize("export", CASES)
+def test_export_answers_as_the_pipeline_and_the_model_do(export, results):
+    for served, expected in results[export.__name__]:
         if isinstance(expected, list):
             assert served == expected
         elif expected.dtype == object:
