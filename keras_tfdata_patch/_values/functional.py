@@ -160,7 +160,10 @@ def _run_node(node: Any, run: Function, /, *args: Any, **kwargs: Any) -> Any:
         if arithmetic := examples.arithmetic_of(node):
             return arithmetic(*args)
     if not isinstance(node.operation, keras.Layer):
-        return run(*args, **kwargs)
+        if any(tensor.shape for tensor in node.input_tensors):
+            return run(*args, **kwargs)
+        with native.folding_constants():  # The same goes for `ops.minimum(h, w)`.
+            return run(*args, **kwargs)
     outputs = run(*args, **kwargs)
     if not any(isinstance(output, Known | Unknown) for output in node.outputs):
         return outputs
