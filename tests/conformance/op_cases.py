@@ -24,6 +24,8 @@ from .cases import (
 
 OP_CASES = []
 DRAW_CASES = []
+#: The name and the arguments of each first case that only calls an op on arrays.
+PLAIN_CALLS = []
 
 
 class Constant:
@@ -56,6 +58,9 @@ def _add(table, prefix, names, *args, via=None, variant="", **kwargs):
         function = functools.partial(via, FUNCTIONS[name]) if via else FUNCTIONS[name]
         make = functools.partial(functools.partial, _bind, function, args, kwargs)
         table.append(Case(name, make, samples, variant))
+        is_plain = not (via or variant or any(map(callable, leaves)))
+        if is_plain and table is OP_CASES and name != "ops.convert_to_numpy":
+            PLAIN_CALLS.append((name, args, kwargs))
 
 
 op = functools.partial(_add, OP_CASES, "ops")

@@ -28,10 +28,10 @@ def record():
             calls.store(name, recording.record(file))
 
 
-def all_calls():
+def all_calls(only):
     """The recorded calls of each file of tests, and our own."""
     paths = sorted(calls.CACHE.glob("calls-*.pickle"))
-    if not paths:
+    if not (paths or only):
         sys.exit("Nothing is recorded. Run this with `--record` on Keras 3.15.1.")
     parts = {path.stem.removeprefix("calls-"): calls.load(path.stem) for path in paths}
     if not recording.HAS_TESTS:  # The sweep's cases need the newest release.
@@ -70,7 +70,11 @@ def replay(pairs, results):
         results[call.key] = failures(call, expected)
         for failure in results[call.key]:
             if not known.explanation(call, failure, BACKEND):
-                print(known.describe(call, failure)[:600], flush=True)
+                text = known.describe(call, failure)
+                print(
+                    text if len(text) < 600 else f"{text[:200]} ... {text[-400:]}",
+                    flush=True,
+                )
                 unexplained += 1
     return unexplained
 
@@ -125,7 +129,7 @@ def main():
         return record() if args.record else replay_slice()
 
     pairs = []
-    for part, every in all_calls().items():
+    for part, every in all_calls(args.only).items():
         wanted = [call for call in every if re.search(args.only, str(call))]
         pairs += with_cached_answers(part, wanted)
     if not pairs:

@@ -31,6 +31,8 @@ class Call:
     data_format: str = "channels_last"
     #: A case of the sweep, which is then what is called.
     case: Case | None = None
+    #: It needs more bits than the eager call has, so NumPy gives the answer.
+    is_beyond_eager: bool = False
 
     @functools.cached_property
     def key(self):

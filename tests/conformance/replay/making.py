@@ -72,8 +72,12 @@ def as_numpy(outputs):
 
 
 def eager_answer(call):
-    """What the native backend gives, or an error of a class that pickles."""
+    """What the native backend or NumPy gives, or an error of a class that pickles."""
     try:
+        if call.is_beyond_eager:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                function = getattr(np, call.name.removeprefix("ops."))
+                return call.apply(function, call.arrays)
         with function_of(call) as (function, _):
             return as_numpy(function(*map(as_native, call.arrays)))
     except Exception as error:

@@ -14,6 +14,7 @@ from .calls import Failure
 from .making import as_numpy, function_of
 
 _SETTINGS = re.compile(".*kernel|q|indices_or_sections")
+_ROUNDING_IN_64_BITS = 1e-12
 #: What is defined of some results. Singular vectors, say, may have either sign.
 _DEFINED_PART = {
     **dict.fromkeys(["ops.eig", "ops.eigh", "ops.qr", "ops.svd"], np.abs),
@@ -83,6 +84,10 @@ def _failure(call, expected, static):
     )
     if defined := _DEFINED_PART.get(call.name):
         actual, expected = keras.tree.map_structure(defined, (actual, expected))
+    if call.is_beyond_eager:
+        gap = _gap(actual, expected)
+        is_wrong = gap > _ROUNDING_IN_64_BITS
+        return Failure(mode, False, f"{gap:.1g} from NumPy", gap) if is_wrong else None
     wide = _testing.dtypes_that_may_stay_wide(list(map(tf.constant, call.arrays)))
     differences = _testing.differences(actual, expected, wide)
     if not differences:

@@ -13,6 +13,7 @@ from ..cases import floats, ints
 from ..layer_cases import FIXED_IMAGE_LAYERS, LAYER_CASES, RANDOM_IMAGE_LAYERS
 from ..op_cases import OP_CASES
 from .calls import Call
+from .operands import calls_with_other_operands
 
 # They give floats for uint8 by design, which the tests of built-in layers cover.
 _IMAGE_LAYERS = {f"layers.{name}" for name in FIXED_IMAGE_LAYERS | RANDOM_IMAGE_LAYERS}
@@ -145,4 +146,10 @@ def _tables():
 
 
 def realistic_calls():
-    return [*_from_the_sweep(), *_audio(), *_pictures(), *_tables()]
+    return [
+        *_from_the_sweep(),
+        *_audio(),
+        *_pictures(),
+        *_tables(),
+        *calls_with_other_operands(),
+    ]
