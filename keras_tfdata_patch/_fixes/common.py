@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._core import dtypes, tensors
+from keras_tfdata_patch._core import context, dtypes, tensors
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._patching import Function
 
@@ -33,11 +33,14 @@ def is_dense(x: TensorLike) -> bool:
 
 def promoted(*values: TensorLike) -> list[Any]:
     """`values` as tensors of one dtype. A Python number takes the others' width."""
+    has_64_bits = any(map(dtypes.is_64_bit, values)) and context.in_non_native_graph()
     values = tuple(x if type(x) in (int, float) else as_tensor(x) for x in values)
     kinds: list[Any] = [x.dtype.name if tf.is_tensor(x) else type(x) for x in values]
     dtype = keras.backend.result_type(*kinds)
     # Keras may narrow the result, but what has 64 bits must keep them.
     dtype = next((x for x in kinds if dtypes.NARROWED.get(x) == dtype), dtype)
+    if has_64_bits and "float" in dtype:
+        dtype = "float64"
     return [as_tensor(x, dtype) for x in values]
 
 

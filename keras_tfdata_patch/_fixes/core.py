@@ -182,7 +182,7 @@ def _slice(
     return original(inputs, start, int32_vector(shape))
 
 
-@fixes("core", "slice_update", changes_results=True)
+@fixes("core", "slice_update", wrong_by_numpy=True)
 def _slice_update(
     _: Function, inputs: TensorLike, start_indices: Any, updates: TensorLike
 ) -> Any:

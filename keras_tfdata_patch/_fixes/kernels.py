@@ -40,6 +40,8 @@ def _casting(choose: Callable[[DType], Any], *parameters: str) -> Function:
 
 
 def _float(dtype: DType) -> Any:
+    if dtype in (tf.int64, tf.uint64):
+        return tf.float64
     return keras.config.floatx() if dtype.is_integer or dtype.is_bool else dtype
 
 
@@ -66,6 +68,18 @@ fixes("nn", "moments", "sparsemax", "tanh_shrink")(_in_floats)
 fixes("nn", "celu", "elu", "gelu", "log_sigmoid", "softplus")(_in_floats)
 fixes("numpy", "geomspace")(_casting(_float, "start", "stop"))
 
+# These cut an int64 to float32.
+_int64_as_float = _casting(
+    lambda dtype: tf.float64 if dtype == tf.int64 else dtype, "start", "stop"
+)
+fixes("numpy", "linspace", "logspace", wrong_by_numpy=True)(_int64_as_float)
+
+# These compare integers exactly, whatever the tolerance.
+_as_float64 = _casting(
+    lambda dtype: tf.float64 if dtype.is_integer else dtype, "x1", "x2"
+)
+fixes("numpy", "allclose", "isclose", wrong_by_numpy=True)(_as_float64)
+
 # These refuse narrow indices, or let a negative one overflow.
 _with_wide_indices = _casting(_index, "indices", "targets")
 fixes("math", "in_top_k")(_with_wide_indices)
@@ -74,7 +88,7 @@ fixes("numpy", "take")(_with_wide_indices)
 fixes("math", "in_top_k")(_casting(lambda _: tf.float32, "predictions"))
 
 
-@fixes("numpy", "geomspace", changes_results=True)
+@fixes("numpy", "geomspace", wrong_by_numpy=True)
 def _geomspace(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Keras answers in `floatx`, where its shape inference promises the ends' dtype."""
     given = arguments_of(original, *args, **kwargs)

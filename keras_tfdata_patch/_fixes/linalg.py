@@ -43,7 +43,7 @@ def _lstsq(original: Function, a: TensorLike, b: TensorLike, rcond: Any = None) 
     return tf.tensordot(pseudo_inverse, b, axes=1)
 
 
-@fixes("linalg", "lu_factor", changes_results=True)
+@fixes("linalg", "lu_factor", wrong_by_numpy=True)
 def _lu_factor(_: Function, a: TensorLike) -> Any:
     """Keras returns a permutation, where it promises LAPACK's row swaps."""
     lu, wanted = tf.linalg.lu(a)

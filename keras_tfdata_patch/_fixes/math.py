@@ -47,6 +47,21 @@ def _empty_segments(
     return tf.ensure_shape(tf.where(counts == 0, infinity, result), result.shape)
 
 
+@fixes("math", "cdist")
+def _cdist(original: Function, x: TensorLike, y: TensorLike) -> Any:
+    """Keras takes an unknown width for one that differs from the other's."""
+    points = as_tensor(x), as_tensor(y)
+    if not all(each.shape.rank for each in points):
+        return original(x, y)
+    width = points[0].shape[-1] or points[1].shape[-1]
+    return original(
+        *(
+            tf.ensure_shape(p, [*p.shape[:-1], width]) if p.shape[-1] is None else p
+            for p in points
+        )
+    )
+
+
 @around
 def call_view_as_complex(original: Function, operation: Any, x: TensorLike) -> Any:
     """`ViewAsComplex.call` multiplies a float by `1j`, which TensorFlow refuses."""

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context
+from keras_tfdata_patch._core import context, dtypes
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
     alike_in_shape,
@@ -154,6 +154,34 @@ def _product(original: Function, x1: TensorLike, x2: TensorLike) -> Any:
         return original(x1, x2)
     dtype = promoted(x1, x2)[0].dtype
     return tf.cast(product(*promoted(x1, x2, 1.0)[:2]), dtype)
+
+
+@fixes("numpy", "einsum", wrong_by_numpy=True)
+def _einsum(original: Function, subscripts: str, *operands: Any, **kwargs: Any) -> Any:
+    """Keras multiplies integers as float32, unless all are int8."""
+    kinds = {as_tensor(x).dtype for x in operands}
+    if kinds == {tf.int8} or not all(kind.is_integer for kind in kinds):
+        return original(subscripts, *operands, **kwargs)
+    values = promoted(*operands)
+    wide = (tf.cast(x, tf.int64) for x in values)
+    return tf.cast(tf.einsum(subscripts, *wide, **kwargs), values[0].dtype)
+
+
+@fixes("numpy", "full", wrong_by_numpy=True)
+def _full(original: Function, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    """Keras cuts a 64-bit value to `floatx`."""
+    is_wide = dtype is None and dtypes.is_64_bit(fill_value)
+    return original(shape, fill_value, "float64" if is_wide else dtype)
+
+
+@fixes("numpy", "round", wrong_by_numpy=True)
+def _round(original: Function, x: TensorLike, decimals: int = 0) -> Any:
+    """To tens or hundreds, Keras rounds an int64 by way of float32."""
+    if not (tf.is_tensor(x) and x.dtype == tf.int64 and decimals < 0):
+        return original(x, decimals)
+    unit = 10**-decimals
+    count, rest = x // unit, x % unit
+    return (count + tf.cast(2 * rest + count % 2 > unit, x.dtype)) * unit
 
 
 @fixes("numpy", "vectorize")

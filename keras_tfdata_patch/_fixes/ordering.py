@@ -135,6 +135,17 @@ def _quantile(original: Function, *args: Any, **kwargs: Any) -> Any:
     return tf.where(tf.math.is_nan(result) & (low == high), low, result)
 
 
+@fixes("numpy", "percentile", wrong_by_numpy=True)
+def _percentile(
+    original: Function, x: TensorLike, q: Any, *args: Any, **kw: Any
+) -> Any:
+    """Keras rounds `q` to float32, even for 64-bit values."""
+    if not dtypes.is_64_bit(x):
+        return original(x, q, *args, **kw)
+    quantile = fixed(tensorflow_op("numpy", "quantile"))
+    return quantile(x, as_tensor(q, tf.float64) / 100, *args, **kw)
+
+
 @fixes("numpy", "median")
 def _median(
     _: Function, x: TensorLike, axis: Any = None, keepdims: bool = False

@@ -7,7 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, shape_of
+from keras_tfdata_patch._fixes.common import (
+    alike_in_shape,
+    arguments_of,
+    as_tensor,
+    shape_of,
+)
 from keras_tfdata_patch._fixes.padding import padded
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._native import native
@@ -70,12 +75,14 @@ def _stft(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def _centered(window: Any, length: int, size: int, dtype: DType) -> Tensor:
+    if isinstance(window, str) and not native.is_foreign:  # As its `stft` takes it.
+        window = getattr(tf.signal, f"{window}_window")(length)
     window = tf.ensure_shape(as_tensor(_periodic(window, length), dtype), [length])
     before = (size - length) // 2
     return tf.pad(window, [[before, size - length - before]])
 
 
-@fixes("math", "istft", changes_results=True)
+@fixes("math", "istft", wrong_by_numpy=True)
 def _istft(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Keras divides by the overlap of an endless clip, and so fades its ends."""
     given = arguments_of(original, *args, **kwargs)
@@ -101,3 +108,11 @@ def _istft(original: Function, *args: Any, **kwargs: Any) -> Any:
         else start + given["length"]
     )
     return tf.ensure_shape(clip[..., start:end], plain.shape)
+
+
+@fixes("math", "fft", "fft2", "ifft2", "irfft", "istft")
+def _of_two_parts(original: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """Keras compares the static shapes of the real and the imaginary part."""
+    if isinstance(x, list | tuple) and len(x) == 2:
+        x = alike_in_shape(*map(as_tensor, x))
+    return original(x, *args, **kwargs)

@@ -59,13 +59,19 @@ def is_noted(leaf: TensorLike) -> bool:
     return id(leaf) in _sources
 
 
+def _is_array(leaf: TensorLike) -> bool:
+    return type(leaf) not in (bool, int, float, complex) and bool(dtypes.kind_of(leaf))
+
+
 def may_lose_bits(leaves: list[TensorLike]) -> bool:
     """Whether a native op on these arguments starts by rounding or narrowing them."""
-    arrays = [leaf for leaf in leaves if hasattr(leaf, "dtype")]
+    arrays = [leaf for leaf in leaves if _is_array(leaf)]
     if not arrays:
         return any(type(leaf) is float for leaf in leaves)
-    names = {getattr(array.dtype, "name", None) for array in arrays}
-    return bool(names & dtypes.NARROWED.keys()) or any(map(is_noted, arrays))
+    return any(
+        is_noted(x) or dtypes.is_64_bit(keras.backend.standardize_dtype(x.dtype))
+        for x in arrays
+    )
 
 
 def note(tensor: TensorLike, precise: TensorLike) -> None:
@@ -73,7 +79,7 @@ def note(tensor: TensorLike, precise: TensorLike) -> None:
     if not (native.is_tensor(tensor) and isinstance(precise, tf.Tensor)):
         return
     dtype = keras.backend.standardize_dtype(tensor.dtype)
-    is_same = dtypes.NARROWED.get(precise.dtype.name, precise.dtype.name) == dtype
+    is_same = dtype in (precise.dtype.name, dtypes.NARROWED.get(precise.dtype.name))
     if is_same and tuple(precise.shape) == tuple(tensor.shape):
         _sources[id(tensor)] = precise.numpy(), native.count_writes(tensor)
         weakref.finalize(tensor, _sources.pop, id(tensor), None)

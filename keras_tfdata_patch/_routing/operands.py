@@ -109,8 +109,10 @@ def prepared(
     """The arguments of a backend op, with no list as an operand and no bits to lose."""
     leaves = tensors.leaves((args, kwargs))
     has_lists = any(isinstance(x, list | tuple) for x in (*args, *kwargs.values()))
-    if op.__name__ in _PASS_THROUGH or not (
-        as_64_bit or has_lists or any(map(dtypes.is_64_bit, leaves))
+    if (
+        op.__name__ in _PASS_THROUGH
+        or op.__name__[0] == "_"
+        or not (as_64_bit or has_lists or any(map(dtypes.is_64_bit, leaves)))
     ):
         return args, kwargs
     call = _signature(op).bind(*args, **kwargs)
@@ -129,7 +131,7 @@ def prepared(
         if name in _SIZES:
             given[name] = tensors.map_leaves(_as_size, value)
         elif name in _VALUES or name in _INDICES:
-            join = functools.partial(_joined, asked, has_64_bits)
+            join = functools.partial(_joined, has_64_bits)
             is_several = (op.__name__ if name == "x" else name) in _SEVERAL
             if is_several and isinstance(value, list | tuple):
                 given[name] = tuple(map(join, value))
@@ -146,7 +148,7 @@ def _as_size(size: Any) -> Any:
     return tf.cast(size, tf.int32) if is_int64 and size.shape.rank == 0 else size
 
 
-def _joined(asked: str | None, has_64_bits: bool, operand: TensorLike) -> TensorLike:
+def _joined(has_64_bits: bool, operand: TensorLike) -> TensorLike:
     """Makes one array or tensor of an operand that is written as a list."""
     if not isinstance(operand, list | tuple):
         return operand
@@ -154,8 +156,8 @@ def _joined(asked: str | None, has_64_bits: bool, operand: TensorLike) -> Tensor
     if any(dtypes.kind_of(leaf) is None for leaf in leaves):
         return tf.convert_to_tensor(operand)
     if any(tf.is_tensor(leaf) or tensors.is_foreign(leaf) for leaf in leaves):
-        dtype = tf.as_dtype(asked) if asked else dtype_of(leaves)
-        is_widened = has_64_bits and dtype.is_floating and not asked
+        dtype = dtype_of(leaves)
+        is_widened = has_64_bits and dtype.is_floating
         return to_dtype(operand, tf.float64 if is_widened else dtype)
     array = np.asarray(operand)
     return array if has_64_bits else dtypes.narrow(array)

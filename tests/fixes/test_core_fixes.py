@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from fix_helpers import IMAGES, X, batched, without_sizes
-from helpers import foreign_only, mapped
+from helpers import mapped
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -43,7 +43,6 @@ def test_associative_scan_keeps_the_order_of_its_operands(reverse):
     assert_allclose(actual, products[order], rtol=1e-5)
 
 
-@foreign_only
 @pytest.mark.parametrize("row", [1, -2])
 def test_slice_update(row):
     patch, expected = np.ones((2, 2), "float32"), X.copy()

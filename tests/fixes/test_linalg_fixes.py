@@ -6,7 +6,7 @@ import scipy.linalg
 import scipy.ndimage
 import tensorflow as tf
 from fix_helpers import X, batched
-from helpers import foreign_only, mapped
+from helpers import mapped
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -31,7 +31,6 @@ def test_square_matrix_with_an_unknown_number_of_rows():
         mapped(ops.inv, X)
 
 
-@foreign_only
 def test_lu_factor_returns_row_swaps():
     matrices = np.random.default_rng(0).normal(size=(6, 4, 4)).astype("float32")
     for matrix, lu, pivots in zip(

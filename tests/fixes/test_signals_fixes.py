@@ -34,7 +34,6 @@ def test_stft_of_a_clip_shorter_than_half_a_frame_with_a_window_from_the_element
     assert_allclose(real + 1j * imag, spectrum(clip, window, 16, 256), atol=1e-4)
 
 
-@foreign_only
 @pytest.mark.parametrize("sizes", [(256, 64, 256), (400, 160, 512), (255, 100, 255)])
 def test_istft_undoes_stft_at_both_ends(sizes):
     def round_trip(x):

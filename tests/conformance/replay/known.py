@@ -113,6 +113,12 @@ ROUNDING = (
         within=0.04,
     ),
     Known(
+        "logaddexp2",
+        r"in float64 \[",
+        "In float64, Keras takes the logarithm of 2 in float32.",
+        within=2e-9,
+    ),
+    Known(
         "lgamma",
         r"in int64 \[.*: 0.0 in the pipeline, [\d.]+e-07",
         "JAX gives 5e-7 where the answer is 0.",
@@ -184,6 +190,12 @@ EAGER_IS_WRONG = (
         "argpartition",
         r"\(b?float",
         "It truncates floats before it compares them.",
+        (TORCH,),
+    ),
+    Known(
+        "cast",
+        "in list of rows",
+        "It does not cast a list of tensors.",
         (TORCH,),
     ),
     Known(

@@ -6,6 +6,9 @@ import numpy as np
 from ..op_cases import PLAIN_CALLS, Constant
 from .calls import Call
 
+#: NumPy computes these in int64, which rounds or wraps around, and Keras in floats.
+_NUMPY_KEEPS_INTEGERS = ("ops.correlate", "ops.reciprocal", "ops.vander")
+
 
 def _changed(arguments, change):
     """Calls `change(place, array)` on each array, the closed-over ones included."""
@@ -32,7 +35,7 @@ def _with_lists(call):
 
 
 def _as_float64(_, x):
-    return x * np.float64(0.999) if x.dtype == np.float32 else x
+    return np.array(x * np.float64(0.999)) if x.dtype == np.float32 else x
 
 
 def _as_timestamps(_, x):
@@ -49,6 +52,8 @@ def _with_64_bits(call):
         return lambda place, x: others(x) if place else _as_timestamps(place, x)
 
     changes = {"float64": _as_float64, "timestamps": _as_timestamps}
+    if call.name in _NUMPY_KEEPS_INTEGERS:
+        del changes["timestamps"]
     if len(call.arrays) > 1:
         changes["timestamps and float32"] = beside(lambda x: x)
         changes["timestamps and a list"] = beside(
