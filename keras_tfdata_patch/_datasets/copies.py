@@ -94,6 +94,17 @@ class _Snapshot(_Copied):
         return swaps
 
 
+class _Exported(_Copied):
+    name = "weights that were sent to another device with the dataset"
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        self.swaps = {}
+
+    def _copy(self, changed: str) -> dict[int, Tensor]:
+        return {}
+
+
 class _Sent(_Copied):
     name = "the weights that the workers of the service were sent"
 
@@ -127,10 +138,11 @@ def send(stage: Stage, register: Callable[[], Any], is_named: bool) -> Any:
 
 def note(stage: Stage) -> None:
     """Takes a stage that has just been recorded."""
-    if stage.name == "snapshot_dataset_v2" and stage.inputs:
-        snapshot = _Snapshot(stage.inputs[0])
-        if any(value is not None for value in snapshot.value):
-            stage.leaves.append(snapshot)
+    kinds = {"snapshot_dataset_v2": _Snapshot, "dataset_to_graph_v2": _Exported}
+    if stage.name in kinds and stage.inputs:
+        copied = kinds[stage.name](stage.inputs[0])
+        if any(value is not None for value in copied.value):
+            stage.leaves.append(copied)
             stage.varies = stage.is_ours = True
     for leaf in stage.leaves:
         if isinstance(leaf, _Sent) and "job_name" in stage.arguments:

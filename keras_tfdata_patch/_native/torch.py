@@ -78,25 +78,40 @@ class _HostCopy(host_copies.HostCopy):
 
     def __init__(self, value: NativeTensor, share: bool) -> None:
         self.is_shared, self._writes = share, _count_writes(value)
-        self._twin = _local(value)
+        self._twin, self._view = _local(value), None
+        is_plain = value.is_cpu and not hasattr(value, "full_tensor")
+        is_small = is_plain and value.nbytes < _LEAST_BYTES_TO_SHARE
+        if share or (is_small and value.is_contiguous()):
+            # Making these views would take far longer than comparing a small weight.
+            self._view, self._address = self._twin, value.data_ptr()
+            self._live = _bits(self._view).numpy()
         if not share:
             self._twin = self._twin.clone(memory_format=torch.contiguous_format)
         whole = value.full_tensor() if hasattr(value, "full_tensor") else self._twin
         dtype = tf.as_dtype(keras.backend.standardize_dtype(value.dtype))
         # By way of the bits, since PyTorch has no NumPy dtype for bfloat16.
-        array = _bits(whole.detach().cpu()).numpy().view(dtype.as_numpy_dtype)
-        self.tensor = host_copies.view_as_tensor(array.reshape(value.shape))
+        self._array = _bits(whole.detach().cpu()).numpy().view(dtype.as_numpy_dtype)
+        self.tensor = host_copies.view_as_tensor(self._array.reshape(value.shape))
 
     def matches(self, value: NativeTensor) -> bool:
+        if self._is_in_place(value):
+            if self.is_shared:
+                return self._writes == _count_writes(value) and value.grad is None
+            return bool(self._live.tobytes() == self._array.tobytes())
         now, twin = _local(value), self._twin
-        if (now.shape, now.dtype, now.device) != (twin.shape, twin.dtype, twin.device):
+        is_alike = (now.shape, now.dtype) == (twin.shape, twin.dtype)
+        if self.is_shared or not is_alike or now.device != twin.device:
             return False
-        if self.is_shared:
-            is_at_rest = self._writes == _count_writes(value) and value.grad is None
-            return bool(is_at_rest and now.is_set_to(twin))
         if now.is_cpu:  # NumPy is several times faster at it.
             return host_copies.are_same(_bits(now).numpy(), _bits(twin).numpy())
         return bool(torch.equal(_bits(now), _bits(twin)))
+
+    def _is_in_place(self, value: NativeTensor) -> bool:
+        """Whether it is still in the memory that `_live` or TensorFlow looks at."""
+        view = self._view
+        if view is None or value.dtype != view.dtype or not value.is_cpu:
+            return False
+        return bool(value.data_ptr() == self._address and value.is_set_to(view))
 
 
 class _Torch(Adapter):

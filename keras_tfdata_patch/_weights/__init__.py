@@ -3,7 +3,7 @@
 from keras_tfdata_patch._compat import capture_internals, keras_internals
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Patch
-from keras_tfdata_patch._weights import following, variables
+from keras_tfdata_patch._weights import following, records, variables
 
 _TRAINER = capture_internals.TRAINER
 _VARIABLE = "keras.src.backend:Variable"
@@ -89,6 +89,12 @@ PATCHES = (
         variables.watch_parameters,
         reason="What PyTorch computes from a parameter becomes a constant.",
         needed=native.has_parameters,
+    ),
+    Patch(
+        "tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper",
+        "__init__",
+        records.record_named_layers,
+        reason="A function can take state from a layer without calling it.",
     ),
     Patch(
         *capture_internals.FETCHERS[0],

@@ -14,6 +14,14 @@ from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._patching import Function, around
 
 
+def outdated(change: str, cure: str = "") -> RuntimeError:
+    return RuntimeError(
+        f"{change} since a `tf.data` function was traced with it, and the dataset "
+        f"cannot follow that. {cure}Call `Dataset.map` again after the change, and "
+        "make any `tf.function` in it anew."
+    )
+
+
 class Source(abc.ABC):
     """Something that a graph has taken, and that may change afterwards."""
 

@@ -14,7 +14,7 @@ from keras_tfdata_patch._core import captures, scopes
 from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._native.base import NativeTensor
-from keras_tfdata_patch._weights.following import Source
+from keras_tfdata_patch._weights.following import Source, outdated
 
 
 class Copy(Source):
@@ -50,10 +50,15 @@ class Copy(Source):
         value = getattr(value, self._attribute, None) if self._attribute else value
         return value if native.is_readable(value) else None
 
-    def refresh(self, has_changed: bool = False) -> None:
+    def refresh(self) -> None:
+        if not self.update():
+            raise outdated(f"'{self.name}' has been given another shape or dtype")
+
+    def update(self, has_changed: bool = False) -> bool:
+        """Takes the native value. It is `False` if graphs could not read that."""
         with self._lock, scopes.natively():
             if (value := self._native_value()) is None:
-                return
+                return True
             may_share = self._may_share and not self.holders
             share = bool(may_share and native.prepare_to_share(value))
             # All ranks must gather, whichever of them has seen a change.
@@ -61,17 +66,14 @@ class Copy(Source):
                 value
             )
             if not has_changed and self._copy.matches(value):
-                return
+                return True
             with tf.init_scope(), tf.device("CPU:0"):
                 copy = self._copy_of(value, share)
                 if not self._spec.is_compatible_with(copy.tensor):
-                    raise RuntimeError(
-                        f"'{self.name}' has another shape or dtype than when it was "
-                        "traced for a `tf.data` function, which cannot follow that. "
-                        "Make the change before the first `map` that reads it."
-                    )
+                    return False
                 self.write(copy.tensor)
             self._copy, self.value = copy, copy.tensor
+            return True
 
     def refresh_running(self) -> None:
         if (value := self._native_value()) is None or self._copy.matches(value):
@@ -84,7 +86,7 @@ class Copy(Source):
             )
         # It is being trained, and other threads must not read it half updated.
         self._may_share = False
-        self.refresh(has_changed=True)
+        self.refresh()
 
 
 class Mirror(Copy):
@@ -116,7 +118,7 @@ class Mirror(Copy):
         trace, is_saving = captures.current_trace(), tf_internals.in_save_context()
         if trace is None or not trace.per_element:
             self._may_share = False
-        self.refresh()
+            self.refresh()
         if trace is None:
             return self.value
         if not (trace.per_element or is_saving):
@@ -167,7 +169,7 @@ def of(
     """The mirror of `owner.attribute`, which is made at first use from `get()`."""
     key = id(owner), attribute
     with _creation_lock:
-        if key not in mirrors:
+        if key not in mirrors or not mirrors[key].update():
             with scopes.outside_graph():
                 mirrors[key] = kind(owner, attribute, get())
             weakref.finalize(owner, mirrors.pop, key, None)
@@ -193,4 +195,4 @@ def refresh_weights() -> None:
     6.0
     """
     for mirror in mirrors.copy().values():
-        mirror.refresh()
+        mirror.update()

@@ -1,8 +1,11 @@
 """What a trace has taken from a layer, other than through a mirror."""
 
+import contextlib
 import functools
+import inspect
 import re
 import weakref
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import keras
@@ -13,10 +16,10 @@ from keras_tfdata_patch._core import captures, context, scopes, tensors
 from keras_tfdata_patch._core.aliases import Layer, Tensor
 from keras_tfdata_patch._core.context import NativeCall, Topic
 from keras_tfdata_patch._native import host_copies, native
+from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights import following, mirrors
-from keras_tfdata_patch._weights.following import Source
+from keras_tfdata_patch._weights.following import Source, outdated
 
-_ADAPTS = ("adapt", "finalize_state", "set_vocabulary")
 #: Attributes that change in the course of things, and that no `call` reads.
 _BOOKKEEPING = re.compile(
     r"_.*|built|call_signature_parameters|compiled|loss(_weights)?|steps_per_execution"
@@ -24,12 +27,8 @@ _BOOKKEEPING = re.compile(
 )
 
 
-def _refusal(change: str, cure: str = "") -> RuntimeError:
-    return RuntimeError(
-        f"{change} since a `tf.data` function was traced with it, and the dataset "
-        f"cannot follow that. {cure}Call `Dataset.map` again after the change, and "
-        "make any `tf.function` in it anew."
-    )
+def _adapts(layer: Layer) -> bool:
+    return any(hasattr(layer, x) for x in ("adapt", "finalize_state", "set_vocabulary"))
 
 
 def _is_plain(value: object) -> bool:
@@ -43,6 +42,8 @@ def _is_plain(value: object) -> bool:
 def _differ(old: Any, new: Any) -> bool:
     if old is new:
         return False
+    if isinstance(old, keras.Variable):
+        return True
     if isinstance(old, list | tuple) and isinstance(new, list | tuple):
         return len(old) != len(new) or any(map(_differ, old, new))
     old, new = (tensors.to_numpy(x) if tensors.is_foreign(x) else x for x in (old, new))
@@ -52,24 +53,28 @@ def _differ(old: Any, new: Any) -> bool:
 class Record(Source):
     """The parts and the attributes of one layer, which are fixed in the graph."""
 
-    def __init__(self, layer: Layer, is_called: bool) -> None:
-        self._layer, self.name = weakref.ref(layer), layer.name
+    def __init__(self, layer: Layer) -> None:
+        self.layer, self.name = weakref.ref(layer), layer.name
         self._parts = self._parts_of(layer)
-        self._attributes = {
+        held = vars(layer).items()
+        self._fixed = {name: x for name, x in held if isinstance(x, keras.Variable)}
+        self._attributes: dict[str, Any] = {}
+
+    def add(self, layer: Layer, names: Collection[str]) -> None:
+        """Takes the attributes that the trace may have read."""
+        self._attributes |= {
             name: value
             for name, value in vars(layer).items()
-            if is_called and not _BOOKKEEPING.fullmatch(name)
-            if (id(layer), name) not in mirrors.mirrors and _is_plain(value)
+            if name in names and not _BOOKKEEPING.fullmatch(name) and _is_plain(value)
         }
-        adapts = any(hasattr(layer, name) for name in _ADAPTS)
-        self._adapted = {
-            name: value
-            for name, value in self._attributes.items()
-            if adapts and not isinstance(value, int | str)
-        }
-        for name, value in self._adapted.items():
-            if isinstance(value, list | tf.Tensor) and not name.startswith("input_"):
-                context.note(Topic.FROZEN, f"{self.name}.{name}. A change raises")
+        for name, value in self._attributes.items() if _adapts(layer) else ():
+            if not (name in self._fixed or isinstance(value, int | str)):
+                if tensors.is_foreign(value):  # It may be a view of a variable.
+                    with scopes.outside_graph():
+                        following.record(Folded(layer, name, value))
+                self._fixed[name] = value
+                if isinstance(value, list | tf.Tensor) and "input_" not in name:
+                    context.note(Topic.FROZEN, f"{self.name}.{name}. A change raises")
 
     @staticmethod
     def _parts_of(layer: Layer) -> dict[int, Any]:
@@ -82,21 +87,21 @@ class Record(Source):
         return {id(x): x for x in parts if not isinstance(x, keras.layers.InputLayer)}
 
     def refresh(self) -> None:
-        if (layer := self._layer()) is None:
+        if (layer := self.layer()) is None:
             return
         if (parts := self._parts_of(layer)).keys() != self._parts.keys():
             both = parts | self._parts
             names = {both[key].name for key in parts.keys() ^ self._parts.keys()}
             listed = ", ".join(map(repr, sorted(names)))
-            raise _refusal(f"Layer '{self.name}' has gained, lost or replaced {listed}")
-        for name, old in self._adapted.items():
+            raise outdated(f"Layer '{self.name}' has gained, lost or replaced {listed}")
+        for name, old in self._fixed.items():
             if _differ(old, new := vars(layer).get(name)):
-                raise _refusal(f"Layer '{self.name}' has been given another `{name}`")
-            self._adapted[name] = new  # So that it is compared only once.
+                raise outdated(f"Layer '{self.name}' has been given another `{name}`")
+            self._fixed[name] = new  # So that it is compared only once.
 
     def changed_attributes(self) -> list[str]:
         """They may be counters, or meant for another dataset, so no read raises."""
-        now = vars(self._layer() or self)
+        now = vars(self.layer() or self)
         pairs = self._attributes.items()
         return [name for name, old in pairs if _differ(old, now.get(name, old))]
 
@@ -118,6 +123,9 @@ class TableMirror(Source):
         )
 
     def refresh(self) -> None:
+        self.update()
+
+    def update(self) -> bool:
         old = self._table
         if (table := getattr(self._layer(), self._attribute, old)) is not old:
             with tf.init_scope():
@@ -125,6 +133,7 @@ class TableMirror(Source):
                 if _entries(old) != _entries(table):
                     olds, new = map(id, self._handles), self._handles[-1]
                     self.value = self.swaps = dict.fromkeys(olds, new)
+        return True
 
 
 def _entries(table: Any) -> dict[Any, Any]:
@@ -133,19 +142,61 @@ def _entries(table: Any) -> dict[Any, Any]:
     return dict(zip(*(x.numpy().tolist() for x in table.export()), strict=True))
 
 
-def record_layer(layer: Layer, is_called: bool) -> None:
-    """Called when a trace ends, for the layers in it and for their sublayers."""
-    if context.current().eager:
-        return  # Debug mode, which runs the layer itself for each element.
+def _is_read(variable: keras.Variable, graph: Any) -> bool:
+    if native.is_foreign:
+        return (id(variable), "_value") in mirrors.mirrors
+    return any(x() is variable._value for x in getattr(graph, "_weak_variables", ()))
+
+
+def record_layer(
+    layer: Layer, is_called: bool, names: Collection[str] = (), known: Any = None
+) -> None:
+    """Runs when a trace ends, for each layer that it may have used."""
+    now = context.current()
+    if now.eager or now.trace is None:
+        return  # Debug mode runs the layer itself for each element.
     for name, value in vars(layer).items():
         if isinstance(value, tf.lookup.StaticHashTable):
-            get_table = functools.partial(getattr, layer, name)
-            mirrors.of(TableMirror, layer, name, get_table).refresh()
-    is_called |= hasattr(
-        layer, "set_vocabulary"
-    )  # `TextVectorization` skips `__call__`.
-    if is_called or layer.built:
-        following.record(Record(layer, is_called))
+            mirrors.of(
+                TableMirror, layer, name, functools.partial(getattr, layer, name)
+            )
+            is_called = True  # `TextVectorization` calls its lookup past `__call__`.
+    if is_called:
+        unmirrored = (x for x in vars(layer) if (id(layer), x) not in mirrors.mirrors)
+        names = {*names, *unmirrored}
+    own = (*layer._trainable_variables, *layer._non_trainable_variables)
+    is_used = is_called or (_adapts(layer) and vars(layer).keys() & names)
+    if is_used or any(_is_read(variable, now.trace.graph) for variable in own):
+        record = known or Record(layer)
+        record.add(layer, names)
+        following.record(record)
+
+
+def _named_by(function: Any) -> Iterator[Any]:
+    yield getattr(function, "__self__", None)
+    for cell in getattr(function, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            yield cell.cell_contents
+    for name in function.__code__.co_names:
+        yield function.__globals__.get(name)
+
+
+@around
+def record_named_layers(
+    original: Function, wrapper: Any, func: Function, *args: Any, **kwargs: Any
+) -> None:
+    """For `map(layer.call)`, and a function that reads `layer.kernel`."""
+    original(wrapper, func, *args, **kwargs)
+    trace = getattr(wrapper.function.graph, "_tfdata_trace", None)
+    if trace is None or not inspect.isfunction(getattr(func, "__func__", func)):
+        return
+    names = {*func.__code__.co_names}
+    known = {id(x.layer()): x for x in trace.records if isinstance(x, Record)}
+    with context.changed(trace=trace):
+        for layer in (x for x in _named_by(func) if isinstance(x, keras.Layer)):
+            is_run = layer is getattr(func, "__self__", None) or "call" in names
+            for part in layer._flatten_layers():
+                record_layer(part, is_run and part is layer, names, known.get(id(part)))
 
 
 class Folded(mirrors.Copy):
@@ -153,7 +204,7 @@ class Folded(mirrors.Copy):
 
     def write(self, value: Tensor) -> None:
         if not host_copies.are_same(self.value, value):
-            raise _refusal(
+            raise outdated(
                 f"'{self.name}', which '{native.name}' code has read, has changed",
                 "To follow it, compute with `keras.ops`. Otherwise: ",
             )

@@ -141,7 +141,7 @@ def guard_assign(original: Function) -> Function:
         if not (can_compile and native.is_compiling()) and mirrored:
             mirror = mirrored.get((id(self), "_value"))
             if mirror and not _thread.is_training:
-                mirror.refresh(has_changed=True)
+                mirror.update(has_changed=True)
         return result
 
     return assign

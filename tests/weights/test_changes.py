@@ -122,6 +122,32 @@ def test_change_is_noticed_behind_a_function_that_was_traced_before():
         first(dataset)
 
 
+def test_change_is_noticed_in_a_layer_that_is_not_called():
+    layer, norm = dense(), layers.Normalization(axis=None)
+    lookup = layers.StringLookup(vocabulary=["a", "b"])
+    norm.adapt(np.float32([-1, 1]))
+    refused = [
+        Dataset.from_tensors(X).map(layer.call),
+        Dataset.from_tensors(X).map(lambda x: ops.matmul(x, layer.kernel)),
+        ONE.batch(1).map(lambda x: norm(x) + norm.mean),
+    ]
+    followed = WORDS.map(lookup.call)
+    layer.enable_lora(1)
+    norm.adapt(np.float32([1, 3]))
+    lookup.set_vocabulary(["b", "a"])
+    assert first(followed).tolist() == [2, 1]
+    for dataset in refused:
+        with pytest.raises(RuntimeError, match=r"`Dataset\.map` again"):
+            first(dataset)
+
+
+def test_part_of_a_model_that_is_not_read_may_change():
+    model = keras.Sequential([keras.Input((2,)), layers.Rescaling(2.0), dense()])
+    dataset = Dataset.from_tensors(X).map(lambda x: model.layers[0](x))
+    model.layers[1].enable_lora(1)
+    assert_array_equal(first(dataset), X * 2)
+
+
 def test_ordinary_use_of_a_model_is_no_change():
     model = keras.Sequential([dense(), layers.Dropout(0.5)])
     dataset = Dataset.from_tensors(X).map(model)

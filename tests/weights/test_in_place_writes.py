@@ -152,6 +152,17 @@ def test_other_dtype_is_refused():
     layer.half()
     with pytest.raises(RuntimeError, match="another shape or dtype"):
         first(dataset)
+    layer.float()
+    assert first(dataset).dtype == "float32"
+
+
+def test_memory_that_moves_is_followed():
+    for size in (1, LARGE):
+        weight = keras.Variable("zeros", (size,))
+        iterator = iter(unbuffered(ZEROS.map(lambda i, w=weight: ops.take(w, i))))
+        weight.value.share_memory_()
+        weight.value.data.add_(1)
+        assert next(iterator) == 1
 
 
 def test_running_iterator_refuses_a_sharded_weight_that_has_changed(
