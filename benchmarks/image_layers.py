@@ -78,7 +78,7 @@ def _mix_up(x):
 
 _grey = tf.image.rgb_to_grayscale
 _CASES = (
-    _case("AugMix", (), None, needs_passes=True, warm_up=6),
+    _case("AugMix", (), None, needs_optimizer=True, warm_up=6),
     _case("AutoContrast", (), A.AutoContrast(p=1), _auto_contrast),
     _case(
         "CenterCrop", (192, 192), A.CenterCrop(192, 192), lambda x: x[:, 16:208, 16:208]
@@ -88,7 +88,7 @@ _CASES = (
         (),
         A.CLAHE(p=1),
         difference="Keras equalises three channels, and Albumentations the lightness",
-        needs_passes=True,
+        needs_optimizer=True,
     ),
     _case("CutMix", (), None),
     _case(
@@ -96,7 +96,6 @@ _CASES = (
         (),
         A.Equalize(p=1),
         _equalize,
-        difference="Keras takes one histogram for the whole batch",
     ),
     _case("MixUp", (), None, _mix_up),
     _case("Mosaic", (), None),

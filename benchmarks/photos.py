@@ -27,12 +27,21 @@ def crops(count, height, width=None):
     return np.stack([*map(crop, itertools.islice(itertools.cycle(_photos()), count))])
 
 
+def _encode(image, file_format, mode="RGB"):
+    file = io.BytesIO()
+    PIL.Image.fromarray(image).convert(mode).save(file, file_format, quality=90)
+    return file.getvalue()
+
+
 def jpegs(count):
     """500x375, the commonest size in ImageNet."""
+    return [_encode(image, "JPEG") for image in crops(count, 375, 500)]
 
-    def encode(image):
-        file = io.BytesIO()
-        PIL.Image.fromarray(image).save(file, "JPEG", quality=90)
-        return file.getvalue()
 
-    return [encode(image) for image in crops(count, 375, 500)]
+def files(count, file_format, mode="RGB"):
+    """Each of another size, around that one."""
+    sizes = np.random.default_rng(0).integers((340, 440), (400, 512), (count, 2))
+    images = (
+        x[:h, :w] for x, (h, w) in zip(crops(count, 399, 511), sizes, strict=True)
+    )
+    return [_encode(image, file_format, mode) for image in images]

@@ -96,16 +96,14 @@ def import_time():
     return timed(lambda: importlib.import_module(PACKAGE))
 
 
-def streaming(variant, elements):
+def streaming(elements):
     """Peak memory after a tenth of the elements, and after all."""
-    package = importlib.import_module(PACKAGE)
+    importlib.import_module(PACKAGE)
     import tensorflow as tf
     from photos import crops
     from workloads import photometric_keras
 
     transform = photometric_keras(1.0)
-    if variant == "jit_compile":
-        transform = package.jit_compile(transform)
     source = tf.data.Dataset.from_tensors(crops(16, 224)).repeat(elements)
     peaks = [peak_megabytes() for _ in source.map(transform, num_parallel_calls=2)]
     return peaks[elements // 10], peaks[-1]
@@ -134,6 +132,22 @@ def many_maps(variant):
 
     start = peak_after(20)
     return peak_after(200) - start
+
+
+def many_sizes(count):
+    """Growth of peak memory over so many static sizes, each with a map of its own."""
+    importlib.import_module(PACKAGE)
+    import tensorflow as tf
+    from workloads import photometric_keras
+
+    def peak_after(sizes):
+        for size in sizes:
+            images = np.zeros((2, 100 + size // 20, 100 + size % 20, 3), "uint8")
+            list(tf.data.Dataset.from_tensors(images).map(photometric_keras(1.0)))
+        return peak_megabytes()
+
+    start = peak_after(range(5))
+    return peak_after(range(5, 5 + count)) - start
 
 
 def _call(name, arguments):

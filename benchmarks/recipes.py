@@ -27,7 +27,7 @@ class Recipe:
     #: Where Keras and Albumentations do different work.
     difference: str = ""
     #: Keras alone takes minutes to trace it, or gigabytes to run it.
-    needs_passes: bool = False
+    needs_optimizer: bool = False
     #: Batches to skip. Each branch is compiled when it is first taken.
     warm_up: int = 1
 
@@ -35,14 +35,14 @@ class Recipe:
     def count(self):
         return len(self.rows)
 
-    def dataset(self, make, wrap, threads):
+    def dataset(self, make, threads):
         for_samples, for_batches = make()
         dataset = tf.data.Dataset.from_tensor_slices(self.samples)
         if for_samples:
-            dataset = dataset.repeat().map(wrap(for_samples), threads).batch(self.count)
+            dataset = dataset.repeat().map(for_samples, threads).batch(self.count)
         else:
             dataset = dataset.batch(self.count).cache().repeat()
-        return dataset.map(wrap(for_batches), threads) if for_batches else dataset
+        return dataset.map(for_batches, threads) if for_batches else dataset
 
     def check(self, dataset_of, *ways):
         """Each library draws in its own way, so there is nothing to compare."""
@@ -303,7 +303,7 @@ RECIPES = (
         None,
         rand_augment_albumentations,
         difference="Keras picks operations per batch, and draws noise for whole images",
-        needs_passes=True,
+        needs_optimizer=True,
         warm_up=30,
     ),
     Recipe(

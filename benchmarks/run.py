@@ -1,7 +1,7 @@
 """Runs the benchmarks, prints their tables, and writes them into docs/speed.md.
 
-A name is that of a table, or of a case such as `RandomHue`. Single cases are only
-printed.
+A name is that of a table, or of a case such as `RandomHue`. Single cases, and runs
+on one backend, are only printed.
 """
 
 import argparse
@@ -15,16 +15,15 @@ from pathlib import Path
 import probes
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "speed.md"
-OFF, PLAIN, JIT, BY_HAND, PEER = "off", "plain", "jit", "tf", "Albumentations"
+OFF, PLAIN, BY_HAND, PEER = "off", "plain", "tf", "Albumentations"
 HEADINGS = {
-    OFF: "passes off",
+    OFF: "optimiser off",
     PLAIN: "import",
-    JIT: "`jit_compile`",
     BY_HAND: "`tf.*`",
     PEER: PEER,
     "Grain": "Grain",
 }
-ALL_WAYS = (OFF, PLAIN, JIT, BY_HAND, PEER)
+ALL_WAYS = (OFF, PLAIN, BY_HAND, PEER)
 BACKENDS = ("jax", "torch")
 
 
@@ -40,47 +39,49 @@ def number(value):
 
 
 @functools.cache
-def cases():
-    return probes.measure("torch", [["timing.names"]])[0]
+def cases(backend):
+    return probes.measure(backend, [["timing.names"]])[0]
 
 
 def cpu_table(backend, names, ways, seconds):
-    """Milliseconds, and the speed of the two forms as a multiple of the last way's."""
+    """Milliseconds, and the speed with the import as a multiple of the last way's."""
     calls = [["timing.cpu_milliseconds", name, ways, seconds] for name in names]
     results = dict(zip(names, probes.measure(backend, calls), strict=True))
-    forms, peer = (PLAIN, JIT), ways[-1]
-    multiples = {
-        name: [times[peer] / times[form] for form in forms]
-        for name, times in results.items()
-        if peer in times
-    }
+    peer = ways[-1]
+    multiples = {name: x[peer] / x[PLAIN] for name, x in results.items() if peer in x}
     rows = [
-        [name, *map(number, (*map(times.get, ways), *multiples.get(name, [None] * 2)))]
+        [name, *map(number, (*map(times.get, ways), multiples.get(name)))]
         for name, times in results.items()
     ]
     if peer == PEER and len(multiples) > 1:
-        means = map(statistics.geometric_mean, zip(*multiples.values(), strict=True))
-        rows.append(["geometric mean", *[""] * len(ways), *map(number, means)])
-    header = [HEADINGS[way] for way in ways]
-    header += [f"{HEADINGS[form]}, times {HEADINGS[peer]}" for form in forms]
+        mean = statistics.geometric_mean(multiples.values())
+        rows.append(["geometric mean", *[""] * len(ways), number(mean)])
+    header = [*map(HEADINGS.get, ways), f"import, times {HEADINGS[peer]}"]
     return table([f"on {backend}", *header], rows)
 
 
-def with_differences(group, *tables):
-    notes = [f"- {name}: {note}." for name, note in cases()[group].items() if note]
-    return "\n\n".join([*tables, "Where the libraries differ:", "\n".join(notes)])
+def beside_albumentations(group, ways, backends, seconds):
+    """The first backend runs all `ways`, and the others only what they could change."""
+    notes = cases(backends[0])[group]
+    tables = [
+        cpu_table(backend, notes, (PLAIN, PEER) if index else ways, seconds)
+        for index, backend in enumerate(backends)
+    ]
+    lines = [f"- {name}: {note}." for name, note in notes.items() if note]
+    return "\n\n".join([*tables, "Where the libraries differ:", "\n".join(lines)])
 
 
-def recipes(seconds):
-    names = cases()["recipes"]
-    return with_differences(
-        "recipes",
-        cpu_table("jax", names, ALL_WAYS, 8 * seconds),
-        cpu_table("torch", names, (PLAIN, JIT, PEER), 8 * seconds),
+def recipes(backends, seconds):
+    return beside_albumentations("recipes", ALL_WAYS, backends, 6 * seconds)
+
+
+def per_sample(backends, seconds):
+    return beside_albumentations(
+        "per-sample", (OFF, PLAIN, PEER), backends, 6 * seconds
     )
 
 
-def throughput(seconds):
+def throughput(backends, seconds):
     def rates(names, ways):
         calls = [
             ["timing.samples_per_second", name, way, 4 * seconds]
@@ -93,32 +94,32 @@ def throughput(seconds):
 
     return "\n\n".join(
         [
-            rates(cases()["recipes"], (PLAIN, JIT, PEER)),
-            rates(("photometric", "trilinear", "sequential"), (PLAIN, JIT, "Grain")),
+            rates(cases("torch")["recipes"], (PLAIN, PEER)),
+            rates(("photometric", "trilinear", "sequential"), (PLAIN, "Grain")),
         ]
     )
 
 
-def layers(seconds):
-    times = cpu_table("torch", cases()["layers"], ALL_WAYS, seconds)
-    return with_differences("layers", times)
+def layers(backends, seconds):
+    return beside_albumentations("layers", ALL_WAYS, backends[-1:], seconds)
 
 
-def workloads(seconds):
-    return cpu_table("jax", cases()["workloads"], ALL_WAYS[:-1], 6 * seconds)
+def workloads(backends, seconds):
+    names = cases(backends[0])["workloads"]
+    return cpu_table(backends[0], names, ALL_WAYS[:-1], 6 * seconds)
 
 
-def start_up(seconds):
-    names, ways = ("Equalization", "RandAugment", "AugMix"), (PLAIN, JIT)
-    calls = [["timing.seconds_to_first_batch", n, way] for n in names for way in ways]
-    results = iter(probes.measure("jax", calls))
-    rows = [[name, *(f"{next(results):.1f} s" for _ in ways)] for name in names]
-    return table(["on jax", *map(HEADINGS.get, ways)], rows)
+def start_up(backends, seconds):
+    names = "Equalization", "RandAugment", "AugMix"
+    calls = [["timing.seconds_to_first_batch", name] for name in names]
+    results = zip(names, probes.measure(backends[0], calls), strict=True)
+    rows = [[name, *(f"{x:.1f} s" for x in times)] for name, times in results]
+    return table([f"on {backends[0]}", "first batch", "a second iterator"], rows)
 
 
-def overhead(seconds):
+def overhead(backends, seconds):
     rows = []
-    for backend in BACKENDS:
+    for backend in backends:
         calls = [["probes.native_calls"], ["probes.import_time"]]
         ratios, seconds = probes.measure(backend, calls)
         percents = (f"{ratio - 1:+.1%}" for ratio in ratios.values())
@@ -126,23 +127,31 @@ def overhead(seconds):
     return table(["backend", *ratios, "the import itself"], rows)
 
 
-def memory(seconds):
-    forms = {"plain": "import", "jit_compile": "`jit_compile`"}
-    calls = [["probes.streaming", form, 500] for form in forms]
+def memory(backends, seconds):
+    calls = [["probes.streaming", 500], ["probes.many_sizes", 300]]
     calls += [["probes.many_maps", variant] for variant in ("keras", "tf")]
-    *streams, with_keras, with_tf = probes.measure("torch", calls)
-    rows = [
-        [f"{name}: peak after 500 batches, over that after 50", f"{many / few:.2f}"]
-        for name, (few, many) in zip(forms.values(), streams, strict=True)
-    ]
+    (few, many), sizes, with_keras, with_tf = probes.measure(backends[-1], calls)
     maps = "200 maps, each with a new weight of 1 MB"
-    rows.append([maps, f"{with_keras:+.0f} MB (`tf.*`: {with_tf:+.0f} MB)"])
-    return table(["on torch", "growth"], rows)
+    rows = [
+        ["peak after 500 batches, over that after 50", f"{many / few:.2f}"],
+        ["300 maps, each with a new static size", f"{sizes:+.0f} MB"],
+        [maps, f"{with_keras:+.0f} MB (`tf.*`: {with_tf:+.0f} MB)"],
+    ]
+    return table([f"on {backends[-1]}", "growth"], rows)
 
 
 TABLES = {
     function.__name__.replace("_", "-"): function
-    for function in (recipes, throughput, layers, workloads, start_up, overhead, memory)
+    for function in (
+        recipes,
+        per_sample,
+        throughput,
+        layers,
+        workloads,
+        start_up,
+        overhead,
+        memory,
+    )
 }
 
 
@@ -158,21 +167,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"tables: {', '.join(TABLES)}")
     parser.add_argument("--seconds", type=float, default=0.25, help="per measurement")
+    parser.add_argument("--backend", choices=BACKENDS, help="use only this one")
     options = parser.parse_args()
+    backends = [options.backend] if options.backend else BACKENDS
     if singles := [name for name in options.names if name not in TABLES]:
-        known = [name for group in cases().values() for name in group]
+        known = [name for group in cases(backends[-1]).values() for name in group]
         if unknown := set(singles) - set(known):
             parser.error(
                 f"unknown: {', '.join(unknown)}. The cases: {', '.join(known)}"
             )
-        print(cpu_table("torch", singles, ALL_WAYS, options.seconds))
+        print(cpu_table(backends[-1], singles, ALL_WAYS, options.seconds))
     for name in filter(TABLES.__contains__, options.names or TABLES):
         start = time.perf_counter()
-        text = TABLES[name](options.seconds)
+        text = TABLES[name](backends, options.seconds)
         print(
             f"\n### {name} ({time.perf_counter() - start:.0f} s)\n\n{text}", flush=True
         )
-        write(name, text)
+        if not options.backend:
+            write(name, text)
 
 
 if __name__ == "__main__":

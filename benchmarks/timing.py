@@ -11,27 +11,27 @@ import keras
 import numpy as np
 import tensorflow as tf
 from image_layers import LAYERS
+from per_sample import PER_SAMPLE
 from recipes import RECIPES
 from workloads import WORKLOADS
 
-from keras_tfdata_patch import jit_compile
+import keras_tfdata_patch  # noqa: F401
 
-CASES = {case.name: case for case in (*RECIPES, *LAYERS, *WORKLOADS)}
+CASES = {case.name: case for case in (*RECIPES, *PER_SAMPLE, *LAYERS, *WORKLOADS)}
 CORES = os.cpu_count()
-OFF, PLAIN, JIT, BY_HAND, PEER = "off", "plain", "jit", "tf", "Albumentations"
+OFF, PLAIN, BY_HAND, PEER = "off", "plain", "tf", "Albumentations"
 ROUNDS = 5
 
 
 def dataset_of(case, way, threads=None, **options):
     """`None` if the case cannot be run that way."""
     make = case.in_tf if way == BY_HAND else case.in_keras
-    if make is None or (way == OFF and case.needs_passes):
+    if make is None or (way == OFF and case.needs_optimizer):
         return None
     keras.utils.set_random_seed(0)
     switch = {"KERAS_TFDATA_PATCH_OPTIMIZE": "0" if way == OFF else "1"}
     with mock.patch.dict(os.environ, switch):
-        wrap = jit_compile if way == JIT else lambda function: function
-        dataset = case.dataset(make, wrap, threads, **options)
+        dataset = case.dataset(make, threads, **options)
     settings = tf.data.Options()
     # It would work ahead while the others are timed.
     settings.autotune.enabled = False
@@ -46,14 +46,6 @@ def one_thread():
     cv2.setNumThreads(0)
 
 
-def seconds_per_step(step, seconds):
-    start = time.perf_counter()
-    for count in itertools.count(1):
-        step()
-        if (elapsed := time.perf_counter() - start) > seconds:
-            return elapsed / count
-
-
 def wait_until_idle():
     while True:
         start = time.process_time()
@@ -62,15 +54,16 @@ def wait_until_idle():
             return
 
 
-def cpu_seconds_per_step(step, seconds):
+def seconds_per_step(step, seconds, clock=time.process_time):
     """A `map` before a `batch` works ahead, which the next way must not pay for."""
-    wait_until_idle()
-    start = time.process_time()
+    settle = wait_until_idle if clock is time.process_time else lambda: None
+    settle()
+    start = clock()
     for count in itertools.count(1):
         step()
-        if time.process_time() - start > seconds:
-            wait_until_idle()
-            return (time.process_time() - start) / count
+        if clock() - start > seconds:
+            settle()
+            return (clock() - start) / count
 
 
 def stepper(case, way):
@@ -91,14 +84,16 @@ def cpu_milliseconds(name, ways, seconds):
     steps = {way: step for way in ways if (step := stepper(case, way))}
     first = {way: tf.nest.flatten(step()) for way, step in steps.items()}
     for got, want in zip(first[PLAIN], first.get(OFF, first[PLAIN]), strict=True):
-        np.testing.assert_array_equal(got, want, "the passes changed a result")
-    case.check(functools.partial(dataset_of, case), BY_HAND, JIT)
+        # A comparison or a cast can make a step of a change in rounding.
+        differs = ~np.isclose(got, want, 1e-4, 1e-2, equal_nan=True)
+        assert differs.mean() < 1e-3, f"the optimiser changed the result of {name}"
+    case.check(functools.partial(dataset_of, case), BY_HAND, PLAIN)
     for way in steps.keys() - {OFF}:
         for _ in range(case.warm_up):
             steps[way]()
     seconds *= (5 if case.warm_up > 1 else 1) / ROUNDS
     rounds = [
-        [cpu_seconds_per_step(step, seconds) for step in steps.values()]
+        [seconds_per_step(step, seconds) for step in steps.values()]
         for _ in range(ROUNDS)
     ]
     # Where each batch does other work, a median would leave out the dear ones.
@@ -106,10 +101,15 @@ def cpu_milliseconds(name, ways, seconds):
     return dict(zip(steps, typical / case.count * 1000, strict=True))
 
 
-def seconds_to_first_batch(name, way):
+def seconds_to_first_batch(name):
+    """From the constructors, and then from a second iterator."""
     start = time.process_time()
-    stepper(CASES[name], way)()
-    return time.process_time() - start
+    dataset = dataset_of(CASES[name], PLAIN)
+    times = [start]
+    for _ in range(2):
+        next(iter(dataset))
+        times.append(time.process_time())
+    return np.diff(times).tolist()
 
 
 class _Samples:
@@ -154,12 +154,17 @@ def samples_per_second(name, way, seconds):
     step = functools.partial(next, iter(dataset))
     for _ in range(case.warm_up + 2 * CORES):
         step()
-    return case.count / seconds_per_step(step, seconds)
+    return case.count / seconds_per_step(step, seconds, time.perf_counter)
 
 
 def names():
     """Those of the cases in each group, with where the libraries differ."""
-    groups = {"recipes": RECIPES, "layers": LAYERS, "workloads": WORKLOADS}
+    groups = {
+        "recipes": RECIPES,
+        "per-sample": PER_SAMPLE,
+        "layers": LAYERS,
+        "workloads": WORKLOADS,
+    }
     return {
         group: {case.name: getattr(case, "difference", "") for case in cases}
         for group, cases in groups.items()

@@ -27,15 +27,15 @@ class Workload:
     count: int = 1
 
     in_albumentations = None
-    needs_passes = False
+    needs_optimizer = False
     warm_up = 1
 
-    def dataset(self, make, wrap, threads, is_fixed=False):
+    def dataset(self, make, threads, is_fixed=False):
         element = self.element
         if is_fixed and self.invariant_element is not None:
             element = self.invariant_element
         dataset = tf.data.Dataset.from_tensors(element).repeat()
-        dataset = dataset.map(wrap(make(0.0 if is_fixed else 1.0)), threads)
+        dataset = dataset.map(make(0.0 if is_fixed else 1.0), threads)
         return dataset.batch(self.count) if self.count > 1 else dataset
 
     def check(self, dataset_of, *ways):
