@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops.gen_xla_ops import (
+    xla_optimization_barrier as optimization_barrier,
+)
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.python.autograph.core import ag_ctx
 from tensorflow.python.autograph.impl.api import autograph_artifact, tf_convert
@@ -20,6 +23,7 @@ __all__ = [
     "autograph_artifact",
     "branch_graphs",
     "debug_mode",
+    "optimization_barrier",
     "tf_convert",
     "try_evaluate_constant",
 ]

@@ -6,7 +6,7 @@ blocks), fused into XLA kernels, and written back. All of the result is TensorFl
 ops.
 """
 
-from keras_tfdata_patch._optimizer import equalization, jit
+from keras_tfdata_patch._optimizer import jit
 from keras_tfdata_patch._patching import Patch
 
 PATCHES = (
@@ -16,13 +16,5 @@ PATCHES = (
         jit.optimize_pipeline_function,
         reason="Keras's augmentations would compute every side of each `where`, "
         "and write a whole batch to memory for each op.",
-    ),
-    Patch(
-        "keras.layers:Equalization",
-        "_custom_histogram_fixed_width",
-        equalization.count_histogram,
-        reason="Keras unrolls 256 comparisons for each channel, so that "
-        "`RandAugment` and `AugMix` would take up to minutes to trace.",
-        while_tracing=True,
     ),
 )

@@ -40,6 +40,8 @@ class Arithmetic:
         return self._write_other(node, inputs)
 
     def _write_other(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        if node.type == "LogicalNot":  # Grappler would turn the comparison round.
+            inputs = [writing.opaque(*inputs)]
         return graph_internals.add_op(node.type, inputs, node.attrs)
 
     def _guard(self, x: Tensor) -> Tensor:
@@ -61,12 +63,14 @@ class XlaArithmetic(Arithmetic):
         self._zeros = {tf.float32: zero, tf.float64: tf.cast(zero, tf.int64)}
 
     def _write_other(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+        if node.type == "PreventGradient":
+            return graph_internals.optimization_barrier(inputs)
         if node.type in ("ConcatV2", "Pack") and (parts := _channels(node, inputs)):
             return [_interleave(parts)]
         if node.type in ("LeftShift", "RightShift"):
             widest = 8 * inputs[1].dtype.size - 1  # TensorFlow shifts no further.
             inputs = [inputs[0], tf.clip_by_value(inputs[1], 0, widest)]
-        return super()._write_other(node, inputs)
+        return graph_internals.add_op(node.type, inputs, node.attrs)
 
     def _guard(self, x: Tensor, zeros: Tensor | None = None) -> Tensor:
         zeros = self._zeros[x.dtype] if zeros is None else zeros

@@ -15,11 +15,18 @@ from keras_tfdata_patch._core.context import Trace
 from keras_tfdata_patch._optimizer import fusion, ir, reading, sharing, writing
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Block
-from keras_tfdata_patch._optimizer.passes import checked_shapes, lazy_where
+from keras_tfdata_patch._optimizer.passes import (
+    checked_shapes,
+    early_sizes,
+    lazy_where,
+    masked_draws,
+    pieces,
+)
 from keras_tfdata_patch._optimizer.rules import (
     channels,
     counting,
     filters,
+    flips,
     gathers,
     hsv,
     late_casts,
@@ -41,21 +48,27 @@ MOST_OPS = 20_000
 TIDYING = (
     no_ops.fold_constant,
     no_ops.drop_no_op,
+    no_ops.merge_reshapes,
     no_ops.take_known_branch,
     late_casts.cast_late,
+    late_casts.cast_once,
     late_casts.resize_bytes,
     channels.skip_stack,
+    channels.compute_by_channel,
 )
 #: These spell out one of TensorFlow's slow kernels in ops that XLA fuses.
 LOWERING = (
     counting.count_one_hots,
     filters.add_shifted_rows,
     filters.batch_as_channels,
+    filters.one_axis_at_a_time,
+    flips.reverse_middle_axis,
     gathers.check_then_gather,
     hsv.convert_on_vectors,
     normals.draw_on_vectors,
     products.mix_channels,
     projective.warp_on_vectors,
+    reductions.add_slices_first,
     reductions.reduce_rows_first,
     truncation.truncate_on_vectors,
 )
@@ -148,9 +161,13 @@ def _optimize(
 def _speed_up(block: Block, editor: Editor) -> None:
     """For a block without side effects, all of whose static shapes are true."""
     editor.rewrite(block, *TIDYING)
+    early_sizes.measure_early(block, editor)
     lazy_where.make_lazy(block, editor)
+    masked_draws.skip_hidden(block, editor)
     editor.rewrite(block, *LOWERING)
     editor.rewrite(block, *TIDYING)
+    early_sizes.measure_early(block, editor)
+    pieces.cut(block, editor, functools.partial(_speed_up, editor=editor))
     fusion.fuse(block, editor)
 
 

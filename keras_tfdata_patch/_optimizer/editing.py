@@ -1,8 +1,9 @@
 """What a rule is, the walk that applies rules, and ways to make new nodes."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -73,18 +74,26 @@ class Editor:
     def _rewrite(
         self, block: Block, rules: Sequence[Rule], new: dict[Value, Value]
     ) -> None:
-        outer, self._nodes = self._nodes, []
-        for node in block.nodes:
-            node.inputs = [new.get(value, value) for value in node.inputs]
-            for branch in node.branches:
-                self._rewrite(branch, () if branch.is_rare else rules, new)
-            outputs = self._apply(node, rules)
-            for old, value in zip(node.outputs, outputs, strict=True):
-                if old is not value:
-                    value.shape = value.shape.merge_with(old.shape)
-                    new[old] = value
+        with self.collecting() as nodes:
+            for node in block.nodes:
+                node.inputs = [new.get(value, value) for value in node.inputs]
+                for branch in node.branches:
+                    self._rewrite(branch, () if branch.is_rare else rules, new)
+                for old, value in zip(
+                    node.outputs, self._apply(node, rules), strict=True
+                ):
+                    if old is not value:
+                        value.shape = value.shape.merge_with(old.shape)
+                        new[old] = value
+        block.nodes = nodes
         block.outputs = [new.get(value, value) for value in block.outputs]
-        block.nodes, self._nodes = self._nodes, outer
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[list[Node]]:
+        """Gives the list that new nodes go to."""
+        outer, self._nodes = self._nodes, []
+        yield self._nodes
+        self._nodes = outer
 
     def _apply(self, node: Node, rules: Sequence[Rule]) -> Sequence[Value]:
         for each in rules:

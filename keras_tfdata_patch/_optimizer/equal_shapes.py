@@ -26,33 +26,44 @@ _PASS_SIZES_ON = {
     *("All", "Any", "Max", "Mean", "Min", "Sum", "BroadcastTo", "Fill", "ReverseV2"),
     *("DepthwiseConv2dNative", "HSVToRGB", "ImageProjectiveTransformV3", "RGBToHSV"),
     *("StatelessRandomNormalV2", "StatelessRandomUniformV2", "Transpose"),
+    *("Bitcast", "Complex", "PreventGradient"),
 }
 # The primes are further apart than any slice that is followed can bridge.
 _GAP = 200
 
 
 class EqualShapes:
-    """Looks at the block as it is when the first question is asked."""
+    """Knows the values of a block, as it was when this was made."""
 
     def __init__(self, block: Block, inference: Inference) -> None:
-        self._block, self._inference = block, inference
+        self._inference = inference
         self._stand_ins: dict[Value, Value] = {}
+        self._origins: dict[int, tuple[Value, int]] = {}
         self._prime = 1000
+        for node in block.walk():
+            self._follow(node)
+
+    def symbolic(self, value: Value) -> list[int]:
+        """Its shape, with a prime for each unknown size."""
+        return self._stand_in(value).shape.as_list()
+
+    def origins(self, value: Value) -> dict[int, tuple[Value, int]]:
+        """For each axis of unknown size, the first value and axis that have it."""
+        sizes = enumerate(zip(value.shape, self.symbolic(value), strict=True))
+        return {axis: self._origins[n] for axis, (size, n) in sizes if size is None}
 
     def are_equal(self, first: Value, second: Value) -> bool:
-        if not self._stand_ins:
-            for node in self._block.walk():
-                self._follow(node)
         if first.shape.rank is None or first.shape != second.shape:
             return False
         return bool(self._stand_in(first).shape == self._stand_in(second).shape)
 
-    def _new_size(self) -> int:
+    def _new_size(self, value: Value, axis: int) -> int:
         self._prime = next(
             n
             for n in itertools.count(self._prime + _GAP)
             if all(n % factor for factor in range(2, math.isqrt(n) + 1))
         )
+        self._origins[self._prime] = value, axis
         return self._prime
 
     def _stand_in(self, value: Value) -> Value:
@@ -64,16 +75,12 @@ class EqualShapes:
         shape = value.shape
         if shape.rank is not None and value.size is None:
             found = found if found.rank == shape.rank else [None] * shape.rank
-            shape = tf.TensorShape(
-                [
-                    known
-                    if known is not None
-                    else n
-                    if n in trusted
-                    else self._new_size()
-                    for known, n in zip(shape, found, strict=True)
-                ]
-            )
+            sizes = shape.as_list()
+            for axis, n in enumerate(found):
+                if sizes[axis] is None:
+                    is_known = n in trusted and n in self._origins
+                    sizes[axis] = n if is_known else self._new_size(value, axis)
+            shape = tf.TensorShape(sizes)
         self._stand_ins[value] = Value(value.dtype, shape, constant=value.constant)
 
     def _follow(self, node: Node) -> None:
@@ -93,8 +100,12 @@ class EqualShapes:
                 trusted |= set(stand_in.shape) - set(real.shape)
             if real.constant is None and stand_in.constant is not None:
                 trusted |= {n for n in stand_in.constant.ravel().tolist() if n > 1000}
+        if node.type in ("BroadcastTo", "Reshape") and node.inputs[1].constant is None:
+            # Only the second input counts, and the first might seem to clash with it.
+            inputs[0] = Value(inputs[0].dtype, tf.TensorShape(None))
+        known = dict(zip(node.inputs, inputs, strict=True))
         with contextlib.suppress(ValueError):  # Two sizes may or may not be equal.
-            answers = self._inference.outputs(node, self._stand_in)
+            answers = self._inference.outputs(node, known.__getitem__)
             for value, answer in zip(node.outputs, answers, strict=True):
                 self._record(value, answer.shape, trusted)
                 if node.type in _MOVE_SIZES and value.dtype == tf.int32:
@@ -121,5 +132,6 @@ def _passes_sizes_on(node: Node) -> bool:
     if node.type == "DepthwiseConv2dNative":
         return bool(node.attrs["padding"].s == b"SAME")
     if node.type == "ConcatV2":
-        return node.outputs[0].size is not None
+        axis, shape = node.inputs[-1].constant, node.outputs[0].shape
+        return axis is not None and bool(shape.rank) and shape[int(axis)] is not None
     return node.type in _PASS_SIZES_ON

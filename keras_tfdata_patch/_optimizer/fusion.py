@@ -14,6 +14,8 @@ _ELEMENTS_THAT_PAY = 2**16
 _MOST_OPS = 500
 # Each different kernel takes XLA about a fifth of a second to compile.
 _MOST_KERNELS = 64
+# Several larger ones in one block would be mapped from the system at each call.
+_LARGEST_TEMPORARY = 2**19
 _NO_WORK = ("Const", "PlaceholderWithDefault", "PreventGradient", "Shape")
 _OUT_OF_ROOM = (
     "not compiled, because the process has compiled all that it may keep. Each "
@@ -22,10 +24,8 @@ _OUT_OF_ROOM = (
 
 
 def fuse(block: Block, editor: Editor) -> None:
-    for node in block.nodes:
-        for branch in node.branches:
-            if not branch.is_rare:
-                fuse(branch, editor)
+    for branch in block.usual_branches():
+        fuse(branch, editor)
 
     def is_fusable(node: Node) -> bool:
         if node.branches or node.function or node.type in _NO_WORK:
@@ -35,13 +35,20 @@ def fuse(block: Block, editor: Editor) -> None:
         return reason is None and node.is_large
 
     fusable = set(filter(is_fusable, block.nodes))
+    long_chains.cut(block, fusable)
+    fusable.update(filter(_is_inner_fence, block.nodes))
     readers = block.readers()
     for node in reversed(block.nodes):
         # A view is free outside a kernel, and a copy as one of its outputs.
         if xla_ops.is_view(node) and fusable.isdisjoint(readers[node.outputs[0]]):
             fusable.discard(node)
-    long_chains.cut(block, fusable)
     ir.group(block, fusable.__contains__, functools.partial(_compile, editor=editor))
+
+
+def _is_inner_fence(node: Node) -> bool:
+    """One kernel with several loops saves calls, and allocates for all at once."""
+    size = node.type == "PreventGradient" and node.outputs[0].size
+    return ir.LARGE <= (size or 0) <= _LARGEST_TEMPORARY
 
 
 def _objection(run: Block, editor: Editor) -> str | None:

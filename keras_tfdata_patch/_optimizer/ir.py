@@ -122,6 +122,13 @@ class Block:
                 yield from branch.walk()
             yield node
 
+    def usual_branches(self) -> list["Block"]:
+        return [x for node in self.nodes for x in node.branches if not x.is_rare]
+
+    def has_unknown_sizes(self) -> bool:
+        values = (value for node in self.walk() for value in node.outputs)
+        return any(value.size is None and value.may_be_large for value in values)
+
     def prune(self) -> None:
         """Drops the nodes that no output and no kept op depends on."""
         wanted, kept = {value.node for value in self.outputs}, []

@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -10,7 +11,8 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core import context
-from keras_tfdata_patch._optimizer import driver
+from keras_tfdata_patch._core.aliases import Graph, Op
+from keras_tfdata_patch._optimizer import driver, reading
 from keras_tfdata_patch._optimizer.summary import Summary
 from keras_tfdata_patch._patching import Function, around
 
@@ -26,12 +28,6 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-
-
-def is_on() -> bool:
-    """Whether what is being traced will be optimised."""
-    is_wanted = _thread.compiling is not None or _default_is_on()
-    return is_wanted and context.in_pipeline() and not tf.executing_eagerly()
 
 
 def _default_is_on() -> bool:
@@ -116,7 +112,10 @@ def optimize_pipeline_function(
             advice = [] if trace.is_optimized else [f"not optimised, because {reason}"]
             driver.record(Summary(_name(func), reason, advice=advice))
             return outputs
-        return driver.optimize(_name(func), ops, outputs)
+        outputs = driver.optimize(_name(func), ops, outputs)
+        if trace.is_optimized:
+            _leave_out_unused_ops(graph)
+        return outputs
 
     if graph_internals.debug_mode.DEBUG_MODE:
         return original(wrapper, func, *args, **kwargs)
@@ -124,6 +123,24 @@ def optimize_pipeline_function(
     optimized.__name__ = getattr(func, "__name__", type(func).__name__)
     graph_internals.autograph_artifact(optimized)
     return original(wrapper, optimized, *args, **kwargs)
+
+
+def _leave_out_unused_ops(graph: Graph) -> None:
+    """Each iterator would copy and optimise them, and their branches, for nothing.
+
+    An op cannot be removed. But the function is made of what this method lists.
+    """
+    reference = weakref.ref(graph)
+
+    def get_operations() -> list[Op]:
+        graph: Graph = reference()
+        ops = tf.Graph.get_operations(graph)
+        if not graph.outputs:  # It is still being traced.
+            return ops
+        used = set(reading.needed(ops, graph.outputs))
+        return [op for op in ops if op in used or op.type == "Placeholder"]
+
+    graph.get_operations = get_operations
 
 
 def _name(fn: object) -> str:

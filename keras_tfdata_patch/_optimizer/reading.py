@@ -1,12 +1,13 @@
 """Turns the ops of a graph that is being traced into nodes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.aliases import Graph, Op, Tensor
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
+from keras_tfdata_patch._optimizer.shape_inference import fingerprint, kind
 
 #: The name scope of the ops that the optimiser adds.
 SCOPE = "keras_optimized"
@@ -41,6 +42,7 @@ class Reader:
         self._is_inner = given is not None
         self._values = {tensor.name: value for tensor, value in given or ()}
         self._nodes: list[Node] = []
+        self._small: dict[Hashable, list[Value]] = {}
 
     def read(self, ops: Sequence[Op], outputs: Sequence[Tensor]) -> Block:
         """`ops` must be as `needed` gives them."""
@@ -89,7 +91,15 @@ class Reader:
         attrs = graph_internals.attributes(op)
         if graph_internals.names_a_function(attrs):
             return None
-        return self._add(Node(op.type, inputs, attrs), op)
+        results = [Value(x.dtype, x.shape) for x in op.outputs]
+        if any(x.shape.rank is None or x.may_be_large for x in results):
+            return self._add(Node(op.type, inputs, attrs), op)
+        # Each layer makes the same constants and sizes again. Large ops stay apart,
+        # since one that two sides of a `where` shared could not be skipped.
+        key = op.type, fingerprint(attrs), *inputs, *map(kind, results)
+        if key not in self._small:
+            self._small[key] = self._add(Node(op.type, inputs, attrs), op)
+        return self._small[key]
 
     def _copy_conditional(self, op: Op, inputs: list[Value]) -> list[Value] | None:
         picker, *arguments = inputs

@@ -1,21 +1,32 @@
 """Adds nodes to the current graph, as ops."""
 
 import functools
+from collections.abc import Hashable
 
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._core.aliases import Op, Tensor
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
+from keras_tfdata_patch._optimizer.shape_inference import fingerprint
 
-#: Where one of these reads another, Grappler may regroup them: `x * (a * b)`.
-_REGROUPED = ("Add", "AddV2", "Div", "Exp", "Log", "Mul", "RealDiv", "Sqrt", "Sub")
+_SUMS = ("Add", "AddV2")
+#: Grappler may regroup an op with an input that one of these made: `x * (a * b)`.
+_REGROUPED = {
+    **dict.fromkeys(_SUMS, (*_SUMS, "Div", "Mul", "RealDiv")),
+    **dict.fromkeys(("Div", "RealDiv"), ("Sqrt",)),
+    "Log": _SUMS,
+    # It takes `not x <= y` for `x > y`, which differs for NaN.
+    "LogicalNot": ("Greater", "GreaterEqual", "Less", "LessEqual"),
+    "Mul": ("Mul",),
+    "Sub": ("Exp",),
+}
 #: It looks through these, where they do nothing.
 _REMOVED = ("Cast", "Identity", "PreventGradient", "Reshape", "StopGradient")
 
 
 def fence(tensor: Tensor) -> Tensor:
-    """The same tensor, at which a kernel ends. Grappler removes it, so it is free."""
+    """The same tensor, at which a loop of XLA's ends. It costs nothing by itself."""
     return tf.raw_ops.PreventGradient(input=tensor)
 
 
@@ -27,7 +38,7 @@ def opaque(tensor: Tensor, shape: tf.TensorShape | None = None) -> Tensor:
 
 
 def write(block: Block) -> list[Tensor]:
-    """Gives the outputs. The old ops stay, unused, and TensorFlow prunes them."""
+    """Gives the outputs. The old ops stay in the graph, unused."""
     writer = _Writer({})
     outputs = writer.write(block)
     kept = [(x.kept, [*map(writer.tensor, x.inputs)]) for x in block.nodes if x.kept]
@@ -54,7 +65,7 @@ class _Writer:
     def __init__(self, tensors: dict[Value, Tensor]) -> None:
         self._tensors = tensors
         #: Each graph makes those that it reads, because a capture costs more.
-        self._constants: dict[Value, Tensor] = {}
+        self._constants: dict[Hashable, Tensor] = {}
 
     def write(self, block: Block) -> list[Tensor]:
         for node in block.nodes:
@@ -68,17 +79,17 @@ class _Writer:
             return self._tensors[value]
         if (node := value.made_by("Const")) is None:
             return value.tensor
-        if value not in self._constants:
-            (self._constants[value],) = graph_internals.add_op("Const", [], node.attrs)
-        return self._constants[value]
+        if (key := fingerprint(node.attrs)) not in self._constants:
+            (self._constants[key],) = graph_internals.add_op("Const", [], node.attrs)
+        return self._constants[key]
 
     def _input(self, value: Value, reader: Node) -> Tensor:
         source, tensor = value, self.tensor(value)
-        if reader.type not in _REGROUPED or not value.dtype.is_floating:
+        if reader.type not in _REGROUPED or value.dtype.is_integer:
             return tensor
         while node := source.made_by(*_REMOVED):
             source = node.inputs[0]
-        return opaque(tensor) if source.made_by(*_REGROUPED) else tensor
+        return opaque(tensor) if source.made_by(*_REGROUPED[reader.type]) else tensor
 
     def _write_node(self, node: Node) -> list[Tensor]:
         inputs = [self._input(value, node) for value in node.inputs]

@@ -30,6 +30,8 @@ class Kernel:
         # Other constants stay arguments. XLA then cannot fold floats, and the steps
         # of an unrolled loop share one kernel.
         for node in run.nodes:
+            if node.trusted:
+                fixed.update(x for x in node.inputs if x.node and x.node.trusted)
             if node.trusted or node.type in xla_ops.FASTER_WITH_CONSTANTS:
                 fixed.update(value for value in node.inputs if value.dtype.is_integer)
         given = run.free_values()
@@ -88,5 +90,9 @@ class Kernel:
             function = tf.function(fused, autograph=False, jit_compile=True)
             concrete = function.get_concrete_function(*specs)
             # Finds out now, not at the first element, whether XLA can lower it.
-            graph_internals.lower_to_hlo(concrete, specs)
+            shapes = ([size or 1 for size in spec.shape] for spec in specs)
+            dtypes = (spec.dtype for spec in specs)
+            graph_internals.lower_to_hlo(
+                concrete, [*map(tf.TensorSpec, shapes, dtypes)]
+            )
         return lambda *inputs: concrete(tf.constant(0), *inputs)

@@ -27,7 +27,7 @@ _MOVES = ("BroadcastTo", "ReverseV2", "Slice", "StridedSlice", "Tile", "Transpos
 #: The inputs whose values XLA compiles in. It would compile again for each value.
 COMPILED_IN: dict[str, slice] = {
     **dict.fromkeys((*ELEMENTWISE, "Pack", "Unpack"), slice(0)),
-    **dict.fromkeys(("Bitcast", "Complex"), slice(0)),
+    **dict.fromkeys(("Bitcast", "Complex", "PreventGradient"), slice(0)),
     **dict.fromkeys((*_MOVES, *VIEWS), slice(1, None)),
     **dict.fromkeys(("Pad", "PadV2"), slice(1, 2)),
     "GatherV2": slice(2, None),
@@ -59,8 +59,12 @@ def objection(node: Node) -> str | None:
         return "XLA lacks it, or does not run it faster"
     if any(x.constant is None for x in node.inputs[COMPILED_IN[node.type]]):
         return "XLA would compile again for each value of an argument"
+    if node.trusted and node.type == "GatherV2":
+        values = values[1:]  # A rule that makes a table of unknown size pads it.
     if not all(value.size for value in values if value.constant is None):
         return "XLA would compile again for each shape"
+    if node.type == "Bitcast" and len({value.dtype.size for value in values}) > 1:
+        return "it is free outside XLA, and slow in it"
     if node.trusted:
         return None
     if node.type in _ONLY_IN_RULES:
@@ -129,7 +133,7 @@ def instructions(node: Node) -> int:
 def is_view(node: Node) -> bool:
     """Whether TensorFlow copies nothing for it, as for `x[None]`."""
     if node.type != "StridedSlice":
-        return node.type in VIEWS
+        return node.type in (*VIEWS, "PreventGradient")
     steps = node.inputs[3].constant
     is_whole = node.inputs[0].size == node.outputs[0].size
     return is_whole and steps is not None and bool(np.all(steps == 1))
@@ -145,12 +149,14 @@ def cost_without_xla(node: Node) -> float:
         return 0
     written = sum(value.size or 0 for value in node.outputs)
     is_narrow = node.outputs[0].shape[-1:].num_elements() < VECTOR
+    if node.type in ("HSVToRGB", "RGBToHSV"):
+        return written * 16
     if node.type == "GatherV2":
         return written * (8 if node.trusted else 2)
     if node.type in ("ConcatV2", "Pack") and is_narrow:
         return written * 8
-    if node.type not in ELEMENTWISE or node.type == "Cast":
+    if node.type not in (*ELEMENTWISE, *ROUNDING) or node.type == "Cast":
         return written * (2 if is_narrow and node.type in _MOVES else 1)
     if any(value.size not in (1, written) for value in node.inputs):
         return written * (4 if is_narrow else 1)  # Broadcasts are not vectorised.
-    return written / 4  # TensorFlow mostly runs it in place.
+    return written / 2  # TensorFlow mostly runs it in place.

@@ -1,7 +1,6 @@
 """Each rule or pass here fires, and gives the bits of the ops that it replaces."""
 
 import collections
-import inspect
 import itertools
 
 import keras
@@ -47,23 +46,6 @@ def test_where_that_may_broadcast_stays():
 
     summary = check(function, Dataset.zip(BATCHES, Dataset.range(1)))
     assert "lazy_where" not in summary.fired
-
-
-@pytest.mark.parametrize(("low", "high"), quick([(0, 255), (0, 1), (20, 90)]))
-def test_equalization_counts(low, high):
-    """The plain histogram takes seconds to trace for each channel."""
-    source = BATCHES.map(lambda x: tf.cast(x[..., :1], "float32") / 255 * high)
-
-    def make():
-        return layers.Equalization((low, high), bins=16)
-
-    compare(make, source, "default")
-    # Before 3.16, Keras itself counts on TensorFlow.
-    histogram = layers.Equalization._custom_histogram_fixed_width
-    keras_counts = "bincount" in inspect.unwrap(histogram).__code__.co_names
-    for how, counts in (("off", keras_counts), ("default", True)):
-        types = {op.type for op in graph_of(traced(make, source, how)).get_operations()}
-        assert ("DenseBincount" in types) == counts
 
 
 @pytest.mark.parametrize("dtype", quick(["int32", "int64", "uint8"]))
@@ -202,7 +184,7 @@ def test_long_chain_is_cut():
             x = ops.clip(x * np.float32([0.9, 1.1, 1]) - n, 0, 255)
         return x
 
-    assert len(check(function, BATCHES).compiled) > 1
+    check(function, BATCHES, compiled="PreventGradient")
 
 
 def test_equal_conditionals_share_a_function():
@@ -277,9 +259,18 @@ IMAGE_LAYERS = {
 @pytest.mark.parametrize("name", IMAGE_LAYERS)
 def test_image_layers(name):
     def make():
-        layer = getattr(layers, name)(**IMAGE_LAYERS[name])
-        if equalization := getattr(layer, "equalization", None):
-            equalization.bins = 8
-        return layer
+        return getattr(layers, name)(**IMAGE_LAYERS[name])
 
     assert not compare(make, BATCHES.repeat(12), atol=2e-3).skipped
+
+
+@pytest.mark.parametrize("dtype", quick(["uint8", "int32"]))
+def test_bytes_are_cast_once(dtype):
+    check(lambda x: tf.cast(floats(x), dtype) + 1, BATCHES, "cast_once")
+
+
+def test_channels_are_not_stacked_between_conversions():
+    def function(x):
+        return tf.image.rgb_to_hsv(tf.image.hsv_to_rgb(floats(x) / 255) * 0.7)
+
+    check(function, BATCHES, "compute_by_channel")

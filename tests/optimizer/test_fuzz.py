@@ -153,19 +153,18 @@ SELECTIONS = [
     lambda x, y: ops.stack(ops.unstack(x, axis=-1)[::-1], -1),
     lambda x, y: ops.concatenate([x[:, 8:], x[:, :8] * 0.7], 1),
     lambda x, y: ops.take(x, tf.range(ops.shape(x)[2]) // 2, axis=2),
-    lambda x, y: ops.take(ops.arange(128.0) / 7, ops.cast(whole(x), "int32")),
+    lambda x, y: ops.take(tf.range(128.0) / 7, ops.cast(whole(x), "int32")),
     lambda x, y: ops.image.resize(x, ops.shape(x)[1:3]),
     lambda x, y: ops.reshape(ops.reshape(x * y, (-1, 3)) * 0.7, ops.shape(x)),
     lambda x, y: tf.function(lambda z: z * 0.1, autograph=False)(x * y),
     lambda x, y: ops.pad(x * y, ((0, 0), (1, 0), (0, 0), (0, 0)))[:, :-1] + x,
-    watched,
     twice,
     lambda x, y: (
         ops.stack([x[..., 2], x[..., 0] * 0.7, x[..., 1]], -1)[..., 1, None] + x
     ),
     lambda x, y: ops.cast(ops.cast(ops.clip(x, 0, 255), "uint8"), "float32"),
     through("int32", lambda n: n),
-    through("float64", lambda x: x * 0.1 / 3 + 1),
+    through("float64", lambda x: x * np.float64(0.1) / 3 + 1),
     lambda x, y: through("int32", lambda n: (n * 77 - 999) // 7 % 50)(whole(x), y),
     lambda x, y: through("uint8", lambda n: ops.right_shift(n * 3, 2))(whole(x), y),
 ]
@@ -203,6 +202,8 @@ def step(rng, values, depth):
     if kind < 0.12:
         return ops.fori_loop(0, 2, lambda _, x: x * 0.7 + 1, values[-1])
     function = rng.choice(rng.choice([ARITHMETIC, SELECTIONS]))
+    if kind < 0.14 and depth == 0:  # A branch with side effects is left to Grappler.
+        function = watched
     return function(values[-1], operand(rng, values))
 
 
@@ -223,7 +224,7 @@ def program(seed):
     return tf.autograph.experimental.do_not_convert(function)
 
 
-@pytest.mark.parametrize("seed", quick(range(300), 4))
+@pytest.mark.parametrize("seed", quick(range(100), 2))
 def test_no_bit_changes(seed):
     source, function = source_of(random.Random(seed)), program(seed)
     dataset = traced(

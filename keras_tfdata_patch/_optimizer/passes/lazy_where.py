@@ -38,7 +38,8 @@ class _Side:
 
 
 def make_lazy(block: Block, editor: Editor) -> None:
-    _make_lazy(block, editor, EqualShapes(block, editor.inference))
+    known = block if block.has_unknown_sizes() else Block([], [])
+    _make_lazy(block, editor, EqualShapes(known, editor.inference))
 
 
 def _make_lazy(block: Block, editor: Editor, sizes: EqualShapes) -> None:

@@ -4,8 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from keras_tfdata_patch._optimizer import xla_ops
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.ir import Node
+
+_MOST_STEPS = 8
 
 
 @rule("StridedSlice", "Unpack")
@@ -18,8 +21,10 @@ def skip_stack(node: Node, editor: Editor) -> Outcome:
     if node.type == "Unpack":
         is_same = node.attrs["axis"].i % rank == axis
         return stack.inputs if is_same else Declined("it unstacks another axis")
-    if node.outputs[0].shape != stack.inputs[0].shape or not (index := _index(node)):
+    if node.outputs[0].shape != stack.inputs[0].shape or not (index := index_of(node)):
         return Declined("it does not take one whole part")
+    if any(isinstance(entry, slice) and entry.step != 1 for entry in index):
+        return Declined("it flips or skips")
     # The same slice, of a view in which each element says where it came from.
     numbers = np.arange(len(stack.inputs)).reshape(-1, *[1] * (rank - 1 - axis))
     picked = np.broadcast_to(numbers, stacked.shape)[index]
@@ -31,10 +36,32 @@ def skip_stack(node: Node, editor: Editor) -> Outcome:
     return [stack.inputs[picked.flat[0]]]
 
 
-def _index(node: Node) -> tuple[Any, ...]:
-    """The Python index of a `StridedSlice` that is constant and runs forwards."""
+@rule("Unpack")
+def compute_by_channel(node: Node, editor: Editor) -> Outcome:
+    """For channels that are stacked, scaled or clipped, and then unstacked again."""
+    x, steps = node.inputs[0], []
+    if not x.is_large or node.attrs["axis"].i not in (-1, x.shape.rank - 1):
+        return Declined("it does not take the channels of a large tensor")
+    while (step := x.made_by(*xla_ops.ELEMENTWISE)) and len(steps) < _MOST_STEPS:
+        if any(other.shape.rank != 0 for other in step.inputs[1:]):
+            return Declined("they are combined with more than scalars")
+        x = step.inputs[0]
+        steps.append(step)
+    stack = x.made_by("Pack")
+    if not stack or stack.attrs["axis"].i not in (-1, x.shape.rank - 1):
+        return Declined("they were not stacked")
+    parts = stack.inputs
+    for step in reversed(steps):
+        parts = [
+            editor.add(step.type, [x, *step.inputs[1:]], step.attrs) for x in parts
+        ]
+    return parts
+
+
+def index_of(node: Node) -> tuple[Any, ...]:
+    """The Python index of a `StridedSlice`, if it is constant."""
     starts, stops, steps = (value.constant for value in node.inputs[1:])
-    if starts is None or stops is None or steps is None or (steps != 1).any():
+    if starts is None or stops is None or steps is None:
         return ()
 
     def entry(position: int) -> object:
@@ -46,6 +73,7 @@ def _index(node: Node) -> tuple[Any, ...]:
             return ... if has("ellipsis") else None
         if has("shrink_axis"):
             return start
-        return slice(None if has("begin") else start, None if has("end") else stop)
+        ends = None if has("begin") else start, None if has("end") else stop
+        return slice(*ends, int(steps[position]))
 
     return tuple(map(entry, range(len(starts))))

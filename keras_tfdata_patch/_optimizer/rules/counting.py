@@ -10,14 +10,6 @@ from keras_tfdata_patch._optimizer.ir import Node
 _MOST_COUNTED = 2**24
 
 
-def count(indices: Tensor, bins: int) -> Tensor:
-    """How often each of `range(bins)` occurs in `indices`, which has no others."""
-    no_weights = tf.zeros([0], tf.int32)
-    flat = tf.reshape(indices, [-1])
-    counts = tf.raw_ops.DenseBincount(input=flat, size=bins, weights=no_weights)
-    return tf.reshape(counts, [bins])
-
-
 @rule("Sum")
 def count_one_hots(node: Node, editor: Editor) -> Outcome:
     """For `sum(one_hot(indices), axis=-2)`."""

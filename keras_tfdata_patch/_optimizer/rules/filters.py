@@ -23,9 +23,12 @@ def _padding(node: Node) -> str | Declined:
     images, kernel = node.inputs
     steps = {*node.attrs["strides"].list.i, *node.attrs["dilations"].list.i}
     padding = node.attrs["padding"].s.decode()
-    if not images.is_large or images.dtype != tf.float32:
-        return Declined("the images are not large, float32 and of static shape")
-    if node.attrs["data_format"].s != b"NHWC" or images.shape[-1] > FEW_CHANNELS:
+    if not images.may_be_large or images.dtype != tf.float32:
+        return Declined("the images are not large and float32")
+    if (
+        node.attrs["data_format"].s != b"NHWC"
+        or not 0 < (images.shape[-1] or 0) <= FEW_CHANNELS
+    ):
         return Declined("the last axis does not hold a few channels")
     if kernel.shape.rank != 4 or kernel.shape[2:] != (images.shape[-1], 1):
         return Declined("it does not have one filter for each channel")
@@ -39,6 +42,8 @@ def add_shifted_rows(node: Node, editor: Editor) -> Outcome:
     if isinstance(padding := _padding(node), Declined):
         return padding
     images, kernel = node.inputs
+    if images.size is None:
+        return Declined("the size of the images is unknown")
     if not kernel.size or max(kernel.shape[:2]) > _MOST_TAPS:
         return Declined("the filter is large, or its size varies")
     return editor.call(_filter, bytes_of(images) or images, kernel, padding=padding)
@@ -48,9 +53,47 @@ def add_shifted_rows(node: Node, editor: Editor) -> Outcome:
 def batch_as_channels(node: Node, editor: Editor) -> Outcome:
     if isinstance(padding := _padding(node), Declined):
         return padding
-    if node.inputs[0].shape[0] == 1:
-        return Declined("there is one image")
+    if node.inputs[0].size is None or node.inputs[0].shape[0] == 1:
+        return Declined("there is one image, or the size is unknown")
     return editor.call(_filter_as_one_image, *node.inputs, padding=padding)
+
+
+@rule("DepthwiseConv2dNative")
+def one_axis_at_a_time(node: Node, editor: Editor) -> Outcome:
+    if isinstance(padding := _padding(node), Declined):
+        return padding
+    if node.trusted or 1 in node.inputs[1].shape[:2]:
+        return Declined("the filter has one axis")
+    return editor.call(_in_turn, *node.inputs, padding=padding)
+
+
+def _factors(kernel: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Whether the kernel is a row times a column, as a Gaussian is, and those two.
+
+    That is looked for as the graph runs, because the kernel is often drawn, and
+    there are many ways to compute it.
+    """
+    column, row = tf.reduce_sum(kernel, 1, True), tf.reduce_sum(kernel, 0, True)
+    row = row / tf.reduce_sum(row, 1, True)
+    error = tf.reduce_sum(tf.abs(column * row - kernel), (0, 1))
+    is_separable = error <= _ROUNDING * tf.reduce_sum(tf.abs(kernel), (0, 1))
+    return tf.reduce_all(is_separable), [row, column]
+
+
+def _depthwise(images: Tensor, kernels: list[Tensor], padding: str) -> Tensor:
+    images = tf.cast(images, kernels[0].dtype)
+    for kernel in kernels:
+        images = tf.nn.depthwise_conv2d(images, kernel, (1, 1, 1, 1), padding)
+    return images
+
+
+def _in_turn(images: Tensor, kernel: Tensor, padding: str) -> Tensor:
+    is_separable, factors = _factors(kernel)
+    return tf.cond(
+        is_separable,
+        lambda: _depthwise(images, factors, padding),
+        lambda: _depthwise(images, [kernel], padding),
+    )
 
 
 def _filter_as_one_image(images: Tensor, kernel: Tensor, padding: str) -> Tensor:
@@ -58,7 +101,7 @@ def _filter_as_one_image(images: Tensor, kernel: Tensor, padding: str) -> Tensor
     wide = tf.transpose(images, (1, 2, 0, 3))
     wide = tf.reshape(wide, (1, height, width, batch * channels))
     kernels = tf.tile(kernel, (1, 1, batch, 1))
-    wide = tf.nn.depthwise_conv2d(wide, kernels, (1, 1, 1, 1), padding)
+    wide = _in_turn(wide, kernels, padding)
     if padding == "VALID":
         height, width = tf.unstack(tf.shape(wide)[1:3])
     wide = tf.reshape(wide, (height, width, batch, channels))
@@ -69,18 +112,11 @@ def _filter(images: Tensor, kernel: Tensor, padding: str) -> Tensor:
     height, width = kernel.shape[:2]
     if height * width <= _FEW_TAPS or 1 in (height, width):
         return _convolve(images, [kernel], padding)
-    # A Gaussian is a column times a row. That is looked for as the graph runs,
-    # because the kernel is often drawn, and there are many ways to compute it.
-    column, row = tf.reduce_sum(kernel, 1, True), tf.reduce_sum(kernel, 0, True)
-    row = row / tf.reduce_sum(row, 1, True)
-    error = tf.reduce_sum(tf.abs(column * row - kernel), (0, 1))
-    is_separable = error <= _ROUNDING * tf.reduce_sum(tf.abs(kernel), (0, 1))
+    is_separable, factors = _factors(kernel)
     return tf.cond(
-        tf.reduce_all(is_separable),
-        lambda: _convolve(images, [row, column], padding),
-        lambda: tf.nn.depthwise_conv2d(
-            tf.cast(images, kernel.dtype), kernel, (1, 1, 1, 1), padding
-        ),
+        is_separable,
+        lambda: _convolve(images, factors, padding),
+        lambda: _depthwise(images, [kernel], padding),
     )
 
 

@@ -2,7 +2,6 @@
 
 import functools
 
-import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Tensor
@@ -33,21 +32,18 @@ def _to_hsv(images: Tensor) -> Tensor:
     value = functools.reduce(_larger, channels)
     spread = value - functools.reduce(_smaller, channels)
     saturation = tf.where(value > 0, spread / value, 0.0)
-    scale = 1 / spread * (1 / 6)
-    hue = tf.where(
-        tf.equal(green, value),
-        scale * (blue - red) + 2 / 6,
-        scale * (red - green) + 4 / 6,
-    )
-    hue = tf.where(tf.equal(red, value), scale * (green - blue), hue)
+    is_red, is_green = tf.equal(red, value), tf.equal(green, value)
+    turn = tf.where(is_red, green - blue, tf.where(is_green, blue - red, red - green))
+    start = tf.where(is_red, -0.0, tf.where(is_green, 2 / 6, 4 / 6))
+    hue = 1 / spread * (1 / 6) * turn + start
     hue = tf.where(spread > 0, hue, 0.0)
     return tf.stack([tf.where(hue < 0, hue + 1, hue), saturation, value], axis=-1)
 
 
 def _to_rgb(images: Tensor) -> Tensor:
     # With what made the channels, the loop would be too long for XLA to vectorise.
-    hue, saturation, value = (fence(x)[..., None] for x in tf.unstack(images, axis=-1))
+    hue, saturation, value = map(fence, tf.unstack(images, axis=-1))
     # Red rises away from its centre, and green and blue fall away from theirs.
-    centres, signs, offsets = np.array([[3, 2, 4], [1, -1, -1], [-1, 2, 2]], "float32")
-    share = _smaller(1.0, _larger(0.0, tf.abs(hue * 6 - centres) * signs + offsets))
-    return (1 - saturation + saturation * share) * value
+    red, green, blue = (tf.abs(hue * 6 - centre) for centre in (3, 2, 4))
+    shares = (_smaller(1.0, _larger(0.0, x)) for x in (red - 1, 2 - green, 2 - blue))
+    return tf.stack([(1 - saturation + saturation * x) * value for x in shares], -1)

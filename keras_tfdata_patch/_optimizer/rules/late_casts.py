@@ -20,8 +20,9 @@ _MOVES = {
     **dict.fromkeys(("ResizeNearestNeighbor", "Transpose", "Shape"), (0,)),
     "SelectV2": (1, 2),
 }
-# A bilinear resize reads so many values for each that it writes.
-_READS_PER_VALUE = 4
+_HOLD_A_BYTE = (tf.float32, tf.float64, tf.int32, tf.int64)
+# Casting as it reads pays for a resize that is given so many values for each result.
+_VALUES_PER_RESULT = 2
 
 
 def bytes_of(value: Value) -> Value | None:
@@ -48,6 +49,18 @@ def cast_late(node: Node, editor: Editor) -> Outcome:
     return [editor.add("Cast", [moved], wide.node.attrs)]
 
 
+@rule("Cast")
+def cast_once(node: Node, editor: Editor) -> Outcome:
+    (wide,), (result,) = node.inputs, node.outputs
+    if (narrow := bytes_of(wide)) is None or wide.dtype not in _HOLD_A_BYTE:
+        return Declined("it does not read a cast of bytes that loses nothing")
+    if result.dtype == tf.uint8:
+        return [narrow]
+    if result.dtype not in _HOLD_A_BYTE:
+        return Declined("a byte may be out of its range")
+    return [editor.add("Cast", [narrow], {**node.attrs, "SrcT": dtype_attr(tf.uint8)})]
+
+
 @rule("ResizeBilinear")
 def resize_bytes(node: Node, editor: Editor) -> Outcome:
     """The kernel takes each value as a float32 anyway, each time that it reads it."""
@@ -64,7 +77,7 @@ def resize_bytes(node: Node, editor: Editor) -> Outcome:
 
 
 def _pays(before: Tensor, after: int) -> Tensor:
-    return (before == after) | (before >= _READS_PER_VALUE * after)
+    return (before == after) | (before >= _VALUES_PER_RESULT * after)
 
 
 def _resize(

@@ -20,8 +20,7 @@ _HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
 _PHILOX = (tf.random.Algorithm.PHILOX.value, tf.random.Algorithm.AUTO_SELECT.value)
 
 
-@rule("StatelessRandomNormalV2")
-def draw_on_vectors(node: Node, editor: Editor) -> Outcome:
+def objection(node: Node) -> Declined | None:
     (_, key, counter, algorithm), (result,) = node.inputs, node.outputs
     if result.dtype != tf.float32:
         return Declined("it does not draw float32")
@@ -29,29 +28,41 @@ def draw_on_vectors(node: Node, editor: Editor) -> Outcome:
         return Declined("it draws too few values, too many, or an unknown number")
     if algorithm.constant not in _PHILOX or (key.shape, counter.shape) != ((1,), (2,)):
         return Declined("its generator is not Philox")
-    return editor.call(_normal, key, counter, shape=tuple(result.shape))
+    return None
+
+
+@rule("StatelessRandomNormalV2")
+def draw_on_vectors(node: Node, editor: Editor) -> Outcome:
+    if declined := objection(node):
+        return declined
+    return editor.call(_normal, *node.inputs[1:3], shape=tuple(node.outputs[0].shape))
 
 
 def _normal(key: Tensor, counter: Tensor, shape: tuple[int, ...]) -> Tensor:
     size = math.prod(shape)
-    rows = _side_by_side(tf.uint64, *_philox(key, counter, -(-size // 4)))
+    numbers = numbers_at(key, counter, tf.range(-(-size // 4))[None])
+    return tf.reshape(numbers[0, :size] if size % 4 else numbers, shape)
+
+
+def numbers_at(key: Tensor, counter: Tensor, offsets: Tensor) -> Tensor:
+    """Four numbers for each of a matrix of offsets from `counter`, in its rows."""
+    rows = _side_by_side(tf.uint64, *_philox(key, counter, offsets))
     # Box and Muller's transform makes two normal numbers of two uniform ones.
     first, second = (_uniform(tf.cast(half, tf.uint32)) for half in _halves(rows))
     radius = tf.sqrt(-2 * tf.math.log(tf.maximum(first, 1e-7)))
     sine, cosine = _sine(second), _sine(tf.where(second < 0.75, 0.25, -0.75) + second)
-    numbers = _side_by_side(tf.float32, radius * sine, radius * cosine)
-    return tf.reshape(numbers[:size] if size % 4 else numbers, shape)
+    return _side_by_side(tf.float32, radius * sine, radius * cosine)
 
 
 def _side_by_side(dtype: DType, even: Tensor, odd: Tensor) -> Tensor:
     """As complex numbers, since XLA's loops have one output, and `stack` is slow."""
-    pairs = fence(tf.complex(even, odd))
-    return fence(tf.reshape(tf.bitcast(pairs, dtype), [-1]))
+    pairs = tf.bitcast(tf.complex(even, odd), dtype)
+    return fence(tf.reshape(pairs, (-1, 2 * even.shape[1])))
 
 
-def _philox(key: Tensor, counter: Tensor, count: int) -> list[Tensor]:
-    """`count` times 128 random bits, in two float64 tensors."""
-    low = counter[0] + tf.cast(tf.range(count), tf.uint64)
+def _philox(key: Tensor, counter: Tensor, offsets: Tensor) -> list[Tensor]:
+    """128 random bits for each offset, in two float64 tensors."""
+    low = counter[0] + tf.cast(offsets, tf.uint64)
     high = counter[1] + tf.cast(low < counter[0], tf.uint64)
     a, b, c, d = *_halves(low), *_halves(high)
     steps = (np.arange(_ROUNDS)[:, None] * _KEY_STEPS).astype("uint32")

@@ -13,18 +13,21 @@ def mix_channels(node: Node, editor: Editor) -> Outcome:
     flags = ("adj_x", "adj_y", "transpose_a", "transpose_b")
     if any(name in node.attrs and node.attrs[name].b for name in flags):
         return Declined("it transposes")
-    if not (pixels.is_large and pixels.dtype == tf.float32):
-        return Declined("the pixels are not many, float32 and of static shape")
+    if not (pixels.dtype == tf.float32 and pixels.shape.rank):
+        return Declined("the pixels are not float32")
     if not matrix.size or matrix.shape.rank != 2 or max(matrix.shape) > FEW_CHANNELS:
         return Declined("the matrix is not tiny")
     # `tensordot` flattens the pixels, which would hide their rows from XLA.
     flattening = pixels.made_by("Reshape")
-    if flattening and flattening.inputs[0].size:
-        if flattening.inputs[0].shape[-1:] == pixels.shape[-1:]:
+    if flattening and pixels.shape.rank == 2 and flattening.inputs[0].shape.rank:
+        if flattening.inputs[0].shape[-1] == matrix.shape[0]:
             pixels = flattening.inputs[0]
-    return editor.call(_mix, pixels, matrix, shape=tuple(node.outputs[0].shape))
+    if not pixels.may_be_large or pixels.shape[-1] != matrix.shape[0]:
+        return Declined("there are few pixels, or an unknown number of channels")
+    return editor.call(_mix, pixels, matrix, is_flat=node.outputs[0].shape.rank == 2)
 
 
-def _mix(pixels: Tensor, matrix: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _mix(pixels: Tensor, matrix: Tensor, is_flat: bool) -> Tensor:
     terms = [pixels[..., n : n + 1] * row for n, row in enumerate(tf.unstack(matrix))]
-    return tf.reshape(sum(terms[1:], terms[0]), shape)
+    total = sum(terms[1:], terms[0])
+    return tf.reshape(total, (-1, matrix.shape[1])) if is_flat else total
