@@ -61,9 +61,10 @@ def test_op_gives_each_row_its_own_result(fn, rows, empty):
     assert_like_each_row(fn, rows, empty)
 
 
-def test_reduction_of_all_values():
-    actual = on_batch(lambda x: ops.std(x), STEPS)
-    np.testing.assert_allclose(actual, np.concatenate(STEPS).std(), rtol=1e-5)
+@pytest.mark.parametrize("axis", [None, (0, 1)])
+def test_reduction_over_all_steps(axis):
+    actual = on_batch(lambda x: ops.std(x, axis), STEPS)
+    np.testing.assert_allclose(actual, np.concatenate(STEPS)[None].std(axis), rtol=1e-5)
 
 
 def test_masking_of_tokens():

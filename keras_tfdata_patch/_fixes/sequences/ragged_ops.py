@@ -60,6 +60,8 @@ _BATCHED = _names("""
 """)
 #: TensorFlow has fast versions of these for ragged tensors, along any axis.
 _TENSORFLOWS = _names("all any concatenate max mean min prod sum")
+#: Whatever their `axis`, their result depends on all steps of a row.
+_SEE_ALL_STEPS = _names("multi_hot unique")
 #: Arguments that all rows share, whatever their rank.
 _SHARED = _names("depthwise_kernel kernel pad_width pointwise_kernel")
 #: They fail on an empty row, so they are not given one.
@@ -154,12 +156,13 @@ def _route(name: str, call: _Call) -> Any:
         one = {"noise_shape": (1, *given["noise_shape"][1:])}
         return rows.map_rows(lambda x: call(one | {"inputs": x}), batch).joined()
     axes = _axes(name, given, _rank(batch))
-    takes_ragged = name == "take" and rows.is_ragged(given["indices"])
-    if name in _TENSORFLOWS or 0 in axes or takes_ragged:
+    if name in _TENSORFLOWS or (name == "take" and rows.is_ragged(given["indices"])):
         return call({})
-    if axes:
+    if axes and 0 not in axes:
         return _along(axes, name, call, batch)
-    if "keepdims" in given and len(batches) == 1:  # It reduces all values to one.
+    outer = set(range(batch.ragged_rank + 1))
+    over_all_steps = axes >= outer or given.get("axis", ()) is None
+    if "keepdims" in given and len(batches) == 1 and over_all_steps:
         values = batch.flat_values[(None,) * batch.ragged_rank]
         return call(tensors.map_leaves(lambda x: values if x is batch else x, given))
     return call({})
@@ -168,8 +171,7 @@ def _route(name: str, call: _Call) -> Any:
 def _along(axes: set[int], name: str, call: _Call, batch: TensorLike) -> Any:
     operands = _with_a_row_each(name, call.given, _rank(batch))
     given = [x for x in tensors.leaves(operands) if tf.is_tensor(x)]
-    # The size of what `unique` gives depends on all the values that it sees.
-    if min(axes) > batch.ragged_rank and name != "unique":
+    if min(axes) > batch.ragged_rank and name not in _SEE_ALL_STEPS:
         if all(_is_like(x, batch) for x in given):
             return rows.map_values(call, operands)
     reflects = name == "pad" and call.given["mode"] != "constant"

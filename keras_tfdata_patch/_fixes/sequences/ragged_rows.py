@@ -16,6 +16,7 @@ from keras_tfdata_patch._core.aliases import DType, Nest, Tensor, TensorLike
 
 _UNEQUAL = "Ragged tensors that are combined must have rows of the same lengths."
 _UNPAIRED = "A tensor beside a ragged batch must have one row, or as many as the batch."
+_RESIZED = "An op changed the number of steps. Call it in `keras.ops.map(fn, batch)`."
 _NESTED = (
     "Each row of this ragged batch is ragged too, and cannot be made a dense tensor. "
     "Join two axes with `merge_dims`, or pad with `to_tensor`."
@@ -64,7 +65,11 @@ def map_values(fn: Callable[[Nest], Nest], structure: Nest) -> Any:
     def split(y: TensorLike) -> TensorLike:
         if not tf.is_tensor(y):
             return y
-        return first.with_flat_values(tf.squeeze(y, list(range(len(ones)))))
+        values = tf.squeeze(y, list(range(len(ones))))
+        # Nothing else would notice, and the rows would get each other's values.
+        steps = tf.shape(first.flat_values)[0]
+        is_kept = tf.Assert(tf.equal(tf.shape(values)[0], steps), [_RESIZED])
+        return first.with_flat_values(_after(is_kept, values))
 
     return tensors.map_leaves(split, fn(tensors.map_leaves(join, structure)))
 
