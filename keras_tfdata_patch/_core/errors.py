@@ -80,7 +80,8 @@ _FOR_USERS = (
         "AutoGraph has not converted this Python `if` or `while`, so it cannot test a "
         "graph tensor. AutoGraph needs the source, in a file. Write `keras.ops.cond`, "
         "`keras.ops.where` or `keras.ops.while_loop` instead. For `min` and `max`, "
-        "write `keras.ops.minimum` and `keras.ops.maximum`.",
+        "write `keras.ops.minimum` and `keras.ops.maximum`, and for `assert` a check "
+        "of `tf.debugging`.",
     ),
     (
         _LOOP,
@@ -88,10 +89,12 @@ _FOR_USERS = (
         "`keras.ops.fori_loop` or `keras.ops.unstack` instead.",
     ),
     (
-        r"must (?:also be initialized|have the same dtype) in the (?:main|else)",
+        r"must (?:also be initialized|have the same dtype) in the (?:main|else)"
+        r"|aug_(?:body|orelse) .* not a Tensor",
         "An `if` on a graph tensor is a branch of the graph, so both sides must give "
         "each variable a tensor of one dtype. Cast before it, as with "
-        '`keras.ops.cast(x, "float32")`.',
+        '`keras.ops.cast(x, "float32")`. To choose between functions, write '
+        "`keras.ops.switch`.",
     ),
     (
         rf"{_NUMBER}|Tensor is unhashable",

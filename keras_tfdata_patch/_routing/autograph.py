@@ -6,11 +6,14 @@ more, converted. The first attempt leaves ops in the graph that nothing reads.
 """
 
 import builtins
+import collections
 import contextlib
 import functools
+import inspect
 import random
 import re
 import threading
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,13 +49,12 @@ _thread = _Thread()
 @around
 def call_or_convert(original: Function, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`Operation.__call__`, which is what calls `call`."""
-    if not (context.in_non_native_graph() and _can_convert(op)):
+    if not (context.in_non_native_graph() and can_convert(op)):
         return original(op, *args, **kwargs)
     graph = tf.compat.v1.get_default_graph()
     start, functions = graph.num_operations(), set(graph._functions)
     forget_draws = sites.bookmark()
-    # A copy, because `call` may write into a dictionary that it is given.
-    again = tf.nest.map_structure(lambda x: x, (args, kwargs))
+    again = _copied((args, kwargs))  # `call` may write into a dictionary that it gets.
     try:
         return original(op, *args, **kwargs)
     except Exception as error:
@@ -68,7 +70,14 @@ def call_or_convert(original: Function, op: Any, /, *args: Any, **kwargs: Any) -
     return _call_converted(op, *again)
 
 
-def _can_convert(op: Any) -> bool:
+def _copied(x: Any) -> Any:
+    # Not `tf.nest`, which fails on a mapping that it cannot construct.
+    if type(x) in (dict, collections.OrderedDict):
+        return type(x)((key, _copied(value)) for key, value in x.items())
+    return type(x)(map(_copied, x)) if type(x) in (list, tuple) else x
+
+
+def can_convert(op: Any) -> bool:
     if not isinstance(op, keras.Layer) or tf.executing_eagerly():
         return False
     is_own = isinstance(op, keras.layers.Lambda) or not is_built_in(op)
@@ -127,8 +136,19 @@ def refuse_python_changes(original: Function, /, *args: Any, **kwargs: Any) -> A
     """For a branch or a loop, whose Python code runs once whatever the test says."""
     if _thread.layer is None:
         return original(*args, **kwargs)
-    before = [(name, x, _items(x)) for name, x in _containers(args[:2], set())]
-    result = original(*args, **kwargs)
+    functions = list(filter(inspect.isfunction, args))
+    before = [(name, x, _items(x)) for name, x in _containers("", functions, set())]
+    try:
+        result = original(*args, **kwargs)
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        if "__autograph_" in last.filename and (last.line or "").startswith("raise "):
+            raise TypeError(
+                f"Layer '{_thread.layer.name}' has a `raise` in an `if` or a loop that "
+                "tests a graph tensor, so it would raise whatever the test says. "
+                "Write a check of `tf.debugging` instead."
+            ) from error
+        raise
     for name, container, old in before:
         new = _items(container)
         changed = [
@@ -152,17 +172,24 @@ def _items(container: Any) -> dict[Any, Any]:
     return dict(container if isinstance(container, dict) else enumerate(container))
 
 
-def _containers(functions: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """The lists, sets and dictionaries that `functions` close over, by name."""
-    for function in functions:
-        if getattr(function, "__closure__", None) and id(function) not in seen:
-            seen.add(id(function))
-            names = function.__code__.co_freevars
-            for name, cell in zip(names, function.__closure__, strict=True):
-                with contextlib.suppress(ValueError):  # It has no value yet.
-                    if isinstance(value := cell.cell_contents, dict | list | set):
-                        yield name, value
-                    yield from _containers([value], seen)
+def _containers(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """The lists, sets and dictionaries that code can reach from `value`, by name."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    parts: list[tuple[str, Any]] = []
+    if isinstance(value, dict | list | set):
+        yield name, value
+        parts = [(name, item) for item in _items(value).values()]
+    elif value is _thread.layer:
+        parts = [(f"self.{key}", x) for key, x in vars(value).items() if key[0] != "_"]
+    elif inspect.isfunction(value):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        for key, cell in cells:
+            with contextlib.suppress(ValueError):  # It has no value yet.
+                parts.append((key, cell.cell_contents))
+    for part in parts:
+        yield from _containers(*part, seen)
 
 
 # Python's functions of numbers.

@@ -15,7 +15,12 @@ from keras_tfdata_patch._fixes.sequences import ragged_layers
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import seeds
-from keras_tfdata_patch._routing import constants, counterparts, layer_attributes
+from keras_tfdata_patch._routing import (
+    autograph,
+    constants,
+    counterparts,
+    layer_attributes,
+)
 
 _ABSENT = object()
 _NATIVE_ONLY = (keras.layers.JaxLayer, keras.layers.TorchModuleWrapper)
@@ -122,8 +127,17 @@ def build_natively(original: Function, layer: Layer, call_spec: Any) -> Any:
         shapes = keras_internals.get_shapes_dict(call_spec).values()
         _build_after_call[id(layer)] = next(iter(shapes), None)
         return None
-    with scopes.outside_graph(NativeCall.BUILD):
-        return original(layer, call_spec)
+    try:
+        with scopes.outside_graph(NativeCall.BUILD):
+            return original(layer, call_spec)
+    except Exception:
+        # It infers shapes by tracing its layers, which a Python `if` defeats. It can
+        # also just run them, and then any other error comes up again.
+        is_sequential = context.routing() and isinstance(layer, keras.Sequential)
+        if not (
+            is_sequential and any(map(autograph.can_convert, layer._flatten_layers()))
+        ):
+            raise
 
 
 def _has_unknown_rank(x: Any) -> bool:

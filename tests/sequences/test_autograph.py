@@ -69,11 +69,14 @@ def test_on_sizes_in_a_bare_function():
 @pytest.mark.parametrize(
     "fn", [flip_if_tall, halve_while_large, sum_of_rows, square_crop, shrink]
 )
-@pytest.mark.parametrize("wrap", [as_layer, layers.Lambda])
-def test_gives_the_eager_answer(fn, wrap):
-    (actual,) = of_unknown_size(IMAGE).map(wrap(fn))
+def test_gives_the_eager_answer(fn):
+    (actual,) = of_unknown_size(IMAGE).map(as_layer(fn))
     expected = to_numpy(fn(ops.convert_to_tensor(IMAGE)))
     np.testing.assert_allclose(actual, expected, rtol=1e-6, strict=True)
+
+
+def test_function_of_a_lambda_layer():
+    assert mapped(layers.Lambda(halve_while_large), np.float32([16])) == 8
 
 
 def test_int_keeps_64_bits():
@@ -99,6 +102,22 @@ def test_each_element_takes_its_own_branch_also_in_nested_layers():
     assert np.mean(collect(ONES.map(Sometimes())) < 0) == pytest.approx(0.5, abs=0.08)
     nested = Sometimes(Sometimes(rate=2.0), rate=0.25)
     assert np.mean(collect(ONES.map(nested)) < 0) == pytest.approx(0.25, abs=0.08)
+
+
+def test_in_a_sequential_that_is_not_built():
+    model = keras.Sequential([layers.Rescaling(2), Sometimes(rate=2.0)])
+    assert collect(ONES.take(1).batch(1).map(model)) == -2
+
+
+def test_variable_that_only_the_branches_define():
+    def fn(x):
+        if ops.sum(x) > 0:
+            y = x * 2
+        else:
+            y = x
+        return y
+
+    assert mapped(as_layer(fn), 1.0) == 2
 
 
 def test_weights_are_followed_in_the_test_and_in_the_branch():
@@ -201,6 +220,18 @@ def test_change_of_a_list_is_not_frozen(fn):
         ONES.map(as_layer(fn))
 
 
+def test_change_of_a_list_on_the_layer_is_not_frozen():
+    class Steps(keras.Layer):
+        def call(self, x):
+            self.steps = []
+            if ops.sum(x) < 0:
+                self.steps.append(ops.negative)
+            return self.steps[0](x) if self.steps else x
+
+    with pytest.raises(TypeError, match=r"changes `self\.steps`"):
+        ONES.map(Steps())
+
+
 def test_side_effect_is_not_repeated():
     def fn(x):
         tf.print(x)
@@ -210,9 +241,24 @@ def test_side_effect_is_not_repeated():
         ONES.map(as_layer(fn))
 
 
+def check_sign(x):
+    if ops.sum(x) < 0:
+        raise ValueError("negative")
+    return x
+
+
+def choose_function(x):
+    function = ops.abs
+    if ops.sum(x) < 0:
+        function = ops.sin
+    return function(x)
+
+
 @pytest.mark.parametrize(
     ("fn", "cure"),
     [
+        (check_sign, r"has a `raise`.*`tf\.debugging`"),
+        (choose_function, "To choose between functions"),
         (lambda x: [ops.abs, ops.sin][keras.random.randint((), 0, 2)](x), "switch"),
         (lambda x: {0: 1.0}[keras.random.randint((), 0, 1)], "switch"),
         (lambda x: math.ceil(ops.sum(x)), "for those of `math`"),

@@ -11,7 +11,7 @@ from ragged_batches import floats, ids, on_batch
 
 import keras_tfdata_patch
 
-pytestmark = pytest.mark.core
+pytestmark = [pytest.mark.core, pytest.mark.once]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +88,11 @@ def test_load_img(options, tmp_path):
         return utils.img_to_array(utils.load_img(path, **options))
 
     assert_array_equal(mapped(load, path), load(path), strict=True)
+
+
+def test_image_of_pillows_is_refused():
+    with pytest.raises(TypeError, match=r"tf\.io\.encode_png"):
+        mapped(lambda x: utils.save_img("unwritten.png", x), PICTURE)
 
 
 def make_layer(**options):

@@ -15,7 +15,7 @@ from keras_tfdata_patch._compat import keras_internals
 
 CASES = {}
 #: They run by default, and stand for the others that take their route.
-QUICK = "Conv1D Dense Embedding LSTM MelSpectrogram Softmax ZeroPadding1D".split()
+QUICK = "Conv1D Dense Embedding ZeroPadding1D".split()
 
 
 def case(names, rows, *args, call=None, empty=0, **kwargs):
@@ -153,11 +153,13 @@ def test_each_row_drops_channels_of_its_own():
     assert (first[0] != last[0]).any()
 
 
+@pytest.mark.slow
 def test_masks_reach_the_next_layer():
     model = keras.Sequential([layers.Embedding(4, 3, mask_zero=True), layers.GRU(2)])
     assert_like_each_row(model, ids(), empty=0)
 
 
+@pytest.mark.slow
 def test_dense_input_beside_a_ragged_one_has_a_row_for_each():
     rows, states = floats(2, lengths=(3, 5)), np.float32([[1, 2], [3, 4]])
     layer = layers.SimpleRNN(2)

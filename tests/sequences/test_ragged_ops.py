@@ -10,6 +10,7 @@ from ragged_batches import assert_like_each_row, batch_of, floats, ids, on_batch
 
 from keras_tfdata_patch import tensorflow_scope
 
+pytestmark = pytest.mark.core
 KERNEL = np.random.default_rng(0).normal(size=(3, 2, 2)).astype("float32")
 VALUES, STEPS = floats(), floats(2)
 
@@ -30,17 +31,19 @@ def slow(*values):
     ("fn", "rows", "empty"),
     [
         (lambda x: ops.where(x > 0.5, ops.gelu(x), 3), VALUES, None),
-        (centred, VALUES, 0),
+        slow(centred, VALUES, 0),
         (lambda x: ops.argmax(x, axis=1), VALUES, 0),
         (lambda x: ops.argmax(x, axis=-1), STEPS, None),
-        (lambda x: ops.median(x, axis=1), VALUES, np.nan),
+        slow(lambda x: ops.median(x, axis=1), VALUES, np.nan),
         (lambda x: ops.pad(x, ((0, 0), (1, 2)), constant_values=7), ids(), None),
-        (lambda x: ops.stft(x, 4, 2, 4), VALUES, 0),
-        (lambda x: ops.one_hot(x, 4), ids(), None),
-        (lambda x: ops.take(KERNEL, x % 3, axis=0), ids(), None),
+        slow(lambda x: ops.stft(x, 4, 2, 4), VALUES, 0),
+        slow(lambda x: ops.one_hot(x, 4), ids(), None),
+        slow(lambda x: ops.take(KERNEL, x % 3, axis=0), ids(), None),
         (lambda x: ops.reshape(x, (ops.shape(x)[0], -1)), STEPS, 0),
-        (lambda x: ops.full(ops.shape(x), 2.0), STEPS, None),
+        slow(lambda x: ops.full(ops.shape(x), 2.0), STEPS, None),
         (first_half, VALUES, None),
+        slow(lambda x: ops.multi_hot(x, 4), ids(), 0),
+        slow(lambda x: ops.multi_hot(x, 4), ids(2), 0),
         slow(lambda x: ops.conv(x, KERNEL), STEPS, 0),
         slow(lambda x: ops.matmul(x, KERNEL[0]), STEPS, None),
         slow(lambda x: ops.matmul(x, ops.transpose(x, (0, 2, 1))), STEPS, None),
@@ -81,18 +84,21 @@ def test_masking_of_tokens():
     assert np.mean(masked.flat_values < 4) == pytest.approx(0.25, abs=0.03)
 
 
+@pytest.mark.slow
 def test_draw_with_a_parameter_for_each_row():
     means = np.float32([[0], [5], [10]])
     drawn = on_batch(lambda x: keras.random.normal(ops.shape(x), means, 0.01), VALUES)
     np.testing.assert_allclose(drawn.flat_values, [0] * 9 + [10] * 12, atol=0.1)
 
 
+@pytest.mark.slow
 def test_each_row_is_shuffled_in_its_own_way():
     rows = [np.arange(n) for n in (20, 0, 20)]
     first, _, last = on_batch(lambda x: keras.random.shuffle(x, axis=1), rows).to_list()
     assert sorted(first) == sorted(last) == list(range(20)) and first != last
 
 
+@pytest.mark.slow
 def test_batch_without_rows_and_batch_of_empty_rows():
     def fn(x):
         return ops.argmax(x, axis=1), ops.sort(x), ops.argmax(x[:0], axis=1)
@@ -107,6 +113,14 @@ def test_eager_tensorflow_gives_the_same_kind_of_result():
     with tensorflow_scope():
         result = ops.sort(tf.ragged.constant([[2, 1], [4, 3]]))
     assert result.to_list() == [[1, 2], [3, 4]]
+
+
+def test_shape_with_another_batch_size_is_refused():
+    def draw(x):
+        return keras.random.uniform((ops.size(x), ops.shape(x)[1]))
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="size of that batch"):
+        on_batch(draw, VALUES)
 
 
 def test_rows_of_other_lengths_are_refused():

@@ -1,6 +1,6 @@
 """Graph versions of the helpers in `keras.utils` that are written in NumPy."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
@@ -133,6 +133,13 @@ def _load_img(original: Function, path: Any, **options: Any) -> Tensor:
     return tf.ensure_shape(pixels, [*(options["target_size"] or [None] * 2), *channels])
 
 
+def _array_to_img(_: Function, **arguments: Any) -> NoReturn:
+    raise TypeError(
+        "`array_to_img` and `save_img` need an image of Pillow's, which a graph cannot "
+        "hold. Call them on what the dataset yields, or write `tf.io.encode_png`."
+    )
+
+
 def _to_categorical(original: Function, x: Any, num_classes: Any) -> Any:
     """For tensors, Keras neither counts the classes nor takes floats."""
     x = as_tensor(x)
@@ -156,6 +163,7 @@ PATCHES = tuple(
     for module, version, reason in (
         ("sequence_utils", _pad_sequences, "It loops over the rows in Python."),
         ("image_utils", _img_to_array, "It converts the image with NumPy."),
+        ("image_utils", _array_to_img, "Its error would name no way out."),
         ("image_utils", _load_img, "It needs the path as a Python string."),
         ("numerical_utils", _to_categorical, "It does less for tensors than arrays."),
     )

@@ -107,7 +107,7 @@ class _Call:
         return self.bound.arguments
 
     def __call__(self, changes: dict[str, Any]) -> Any:
-        bound = inspect.BoundArguments(self.bound.signature, self.given | changes)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.bound.signature, self.given | changes)
         return self.op(*bound.args, **bound.kwargs)
 
 
@@ -174,9 +174,15 @@ def _along(axes: set[int], name: str, call: _Call, batch: TensorLike) -> Any:
     if min(axes) > batch.ragged_rank and name not in _SEE_ALL_STEPS:
         if all(_is_like(x, batch) for x in given):
             return rows.map_values(call, operands)
-    reflects = name == "pad" and call.given["mode"] != "constant"
-    for_empty = math.nan if name in _NEED_A_STEP or reflects else None
-    return rows.joined(rows.map_rows(call, operands, for_empty))
+    return rows.joined(rows.map_rows(call, operands, _for_empty(name, call.given)))
+
+
+def _for_empty(name: str, given: dict[str, Any]) -> float | None:
+    """The result for an empty row, unless the op has one of its own."""
+    if name == "multi_hot":
+        return 0  # It would take the maximum of nothing.
+    reflects = name == "pad" and given["mode"] != "constant"
+    return math.nan if name in _NEED_A_STEP or reflects else None
 
 
 def _is_pointwise(name: str, given: dict[str, Any]) -> bool:
@@ -298,7 +304,8 @@ def _with_ragged_shape(name: str, call: _Call) -> Any:
     steps = [tf.shape(batch.flat_values)[0], *[1] * (len(shape) - start)]
     operands = call.given | {key: batch.with_flat_values(tf.zeros(steps, tf.bool))}
     route = rows.map_values if name == "reshape" else _pointwise
-    return route(on_values, operands)
+    with _checking_batch_size(shape[0], batch):
+        return route(on_values, operands)
 
 
 def _is_batch_size(size: Any, batch: TensorLike) -> bool:
@@ -316,14 +323,17 @@ def _is_size(size: Any, expected: int | None, axis: int) -> bool:
 def _reshape(call: _Call, batch: TensorLike, shape: Any) -> Any:
     """TensorFlow would make `(batch_size, -1)` of all values, across the rows."""
     count, *sizes = tf.unstack(shape) if tf.is_tensor(shape) else tensors.leaves(shape)
-    if not _is_batch_size(count, batch):
+    if not (sizes and _is_batch_size(count, batch)):
         return call({})
-    message = "To reshape a ragged batch, give its own size first, or a Python number."
-    is_kept = tf.equal(batch.nrows(tf.int64), tf.cast(count, tf.int64))
-    with tf.control_dependencies([tf.Assert(is_kept, [message])]):
-        shaped = {"newshape": (1, *sizes)}
-        outputs = rows.map_rows(lambda x: call(shaped | {"x": x}), batch, 0)
-    return outputs.joined()
+    shaped = {"newshape": (1, *sizes)}
+    with _checking_batch_size(count, batch):
+        return rows.map_rows(lambda x: call(shaped | {"x": x}), batch, 0).joined()
+
+
+def _checking_batch_size(size: Any, batch: TensorLike) -> Any:
+    message = "A shape for a ragged batch must begin with the size of that batch."
+    is_equal = tf.equal(batch.nrows(tf.int64), tf.cast(size, tf.int64))
+    return tf.control_dependencies([tf.Assert(is_equal, [message])])
 
 
 def _einsum(op: Function, subscripts: str, *operands: Any, **kwargs: Any) -> Any:
