@@ -146,6 +146,14 @@ def test_error_in_the_eager_call_says_so():
     ]
 
 
+def test_a_fault_of_an_eager_op_is_named():
+    name, fn = "sobel_edges", lambda x: ops.image.sobel_edges(x[None, ..., None])
+    if NATIVE == "tensorflow":
+        name, fn = "vstack", lambda x: ops.vstack([x[0], x[1]])
+    with pytest.raises(AssertionError, match=f"pipeline is right:\n- `{name}`: It"):
+        assert_matches_eager(fn, X)
+
+
 def test_no_sample():
     with pytest.raises(TypeError, match="at least one sample"):
         assert_matches_eager(keras.activations.relu)

@@ -212,6 +212,7 @@ for name, arguments in (FIXED_IMAGE_LAYERS | RANDOM_IMAGE_LAYERS).items():
 # Variants, which run in `make test-all` only.
 for name, arguments in RANDOM_IMAGE_LAYERS.items():
     layer(name, PIXELS, call={"training": False}, variant="inference", **arguments)
+layer("Equalization", PIXELS[:1], variant="single")
 layer("UpSampling2D", IMAGES, interpolation="bilinear", variant="bilinear")
 for name, arguments in {"GRU": [3], "LSTM": [3], "GlobalAveragePooling1D": []}.items():
     make = functools.partial(after_masking, getattr(layers, name), *arguments)

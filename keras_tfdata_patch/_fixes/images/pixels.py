@@ -59,7 +59,7 @@ def _blur(original: Function, images: TensorLike, *args: Any, **kwargs: Any) -> 
 
 @fixes("image", "scale_and_translate")
 def _scale(original: Function, images: TensorLike, *args: Any, **kwargs: Any) -> Any:
-    """Keras clips integers to the image's own range, and so greys the black outside."""
+    """Keras fails in a clip to the pixels' range, which would grey the outside."""
     images = as_tensor(images)
     if not images.dtype.is_integer:
         return original(images, *args, **kwargs)

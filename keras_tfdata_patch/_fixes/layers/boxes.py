@@ -72,6 +72,7 @@ def move(
     moved, is_left = _extent(within, transforms, frame)
     moved = convert(tf.cast(moved, tf.float32), "xyxy", own, *new_size)
     moved = tf.ensure_shape(tf.where(_has_area(corners), moved, given), given.shape)
+    is_left = tf.ensure_shape(is_left, given.shape[:-1])
     labels = _marked(as_tensor(bounding_boxes["labels"]), is_left)
     return {**bounding_boxes, "boxes": moved, "labels": labels}
 
@@ -146,5 +147,4 @@ def _marked(labels: Tensor, is_left: Tensor) -> Tensor:
         labels = tf.cast(labels, tf.int64)
     if labels.shape.rank > is_left.shape.rank:
         is_left = tf.expand_dims(is_left, -1)
-    marked = tf.where(is_left, labels, tf.cast(-1, labels.dtype))
-    return tf.ensure_shape(marked, labels.shape)
+    return tf.where(is_left, labels, tf.cast(-1, labels.dtype))
