@@ -23,6 +23,20 @@ RELAXED = {
     ),
     "layers.preprocessing.image_preprocessing.random_flip_test.RandomFlipTest."
     "test_tf_data_compatibility": "it expects one seed's draws in a pipeline",
+} | {
+    f"layers.preprocessing.image_preprocessing.{test}_tf_data_bounding_boxes_"
+    f"with_{x}": "it expects boxes that do not follow the pixels"
+    for test, variants in {
+        "random_perspective_test.RandomPerspectiveTest.test_random_flip": (
+            "large_scale small_scale"
+        ),
+        "random_shear_test.RandomShearTest.test_random_shear": (
+            "x_shift xy_shift y_shift"
+        ),
+        "random_zoom_test.RandomZoomTest.test_random_flip": "zoom_in zoom_out",
+        "resizing_test.ResizingTest.test_resize": "crop_to_aspect_ratio",
+    }.items()
+    for x in variants.split()
 }
 
 

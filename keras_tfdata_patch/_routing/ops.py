@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import context, dtypes, scopes, tensors
+from keras_tfdata_patch._core import context, dtypes, eager_faults, scopes, tensors
 from keras_tfdata_patch._core.aliases import Nest
 from keras_tfdata_patch._core.context import Mode
 from keras_tfdata_patch._fixes import registry
@@ -193,6 +193,7 @@ def _beyond_native(value: Any) -> bool:
 
 def _run_on_tensorflow(twin: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     context.note_keras_call()
+    eager_faults.note_op(twin.__name__)
     if context.in_pipeline():
         # cuDNN cannot run on the CPU, and asking for it initialises the GPU.
         if twin.__name__ == "cudnn_ok":

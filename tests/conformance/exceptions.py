@@ -71,12 +71,50 @@ LIMITS = (
     ),
     Limit(
         Kind.DIFFERS,
-        "ops.image.map_coordinates:ties",
-        "With `order=0`, JAX rounds a coordinate that ends in .5 away from zero, and "
-        "the others round it to even. Keras specifies neither.",
-        ("jax",),
-        modes="call|static",
-        message="1 of 6 values",
+        "ops.image.affine_transform:wrap",
+        "TensorFlow's kernel wraps to the wrong pixels. The pipeline is right.",
+        ("tensorflow",),
+        message="takes the wrong pixels",
+    ),
+    Limit(
+        Kind.DIFFERS,
+        each(
+            "layers",
+            "Equalization Equalization:labels Equalization:masks Equalization:boxes",
+        ),
+        "The eager call takes one histogram for a whole batch. The pipeline is right.",
+        modes="unbuilt|call",
+        message=r"^[^\n]*output(\['images'\])? differs in \d+ of[^\n]*\n`fn` calls",
+    ),
+    Limit(
+        Kind.DIFFERS,
+        "layers.RandomCrop:inference",
+        "The eager call does not crop. The pipeline is right.",
+        message="differs in shape",
+    ),
+    Limit(
+        Kind.DIFFERS,
+        each(
+            "layers",
+            """MixUp:boxes RandomPerspective:boxes RandomRotation:boxes
+            RandomShear:boxes RandomZoom:boxes""",
+        ),
+        "The eager call's boxes, or their labels, do not follow the pixels. The "
+        "pipeline is right.",
+        message=r"^[^\n]*output\['bounding_boxes'\][^\n]*\n`fn`",
+    ),
+    Limit(
+        Kind.DIFFERS,
+        "layers.CutMix:masks",
+        "The eager call gives masks the channels of the images. The pipeline is right.",
+        message=r"masks'\] differs in shape: \(2, 8, 8, 1\) in the pipeline",
+    ),
+    Limit(
+        Kind.RAISES,
+        "layers.AugMix:boxes layers.AugMix:masks layers.MixUp:masks",
+        "The eager call leaves boxes behind, and averages class ids. See "
+        "[Images](images.md#boxes-and-masks).",
+        message="cannot move|average of class ids",
     ),
     Limit(
         Kind.DIFFERS,
@@ -244,8 +282,8 @@ LIMITS = (
     ),
     Limit(
         Kind.NOT_IN_KERAS,
-        each("layers", "AugMix:masks CutMix:labels MixUp:labels MixUp:masks"),
-        "The eager call cannot multiply integer labels or masks by floats.",
+        each("layers", "CutMix:labels MixUp:labels"),
+        "The eager call cannot multiply integer labels by floats.",
         ("tensorflow",),
     ),
     Limit(
@@ -257,7 +295,7 @@ LIMITS = (
             """arange bartlett blackman convert_to_numpy custom_gradient dtype empty eye
             grad hamming hanning identity kaiser ones tri vectorize zeros""",
         )
-        + " layers.Equalization",
+        + " layers.Equalization layers.Equalization:single",
         "Keras cannot make a Functional node of the call.",
         modes="node",
     ),

@@ -221,6 +221,19 @@ EAGER_IS_WRONG = (
         "Its histograms are integers, so it rounds the clip limit down.",
         (TORCH,),
     ),
+    Known(
+        "Equalization RandomCrop RandomSaturation",
+        r"test_(grayscale_images|predicting_with_longer|random_crop_partial)"
+        r"|RandomSaturationTest.test_(layer|random_saturation_full)",
+        "The layer is [at odds with its documentation]"
+        "(images.md#differences-from-the-eager-call).",
+    ),
+    Known(
+        "image.scale_and_translate",
+        r"in (uint8|int\d+) \[.*values",
+        "It fills the outside of an integer image with the darkest pixel.",
+        (TORCH,),
+    ),
 )
 
 #: What the rules of a pipeline forbid.
