@@ -1,5 +1,6 @@
 """`explain` tells the truth about a pipeline, and leaves it as it was."""
 
+import functools
 import re
 from xml.etree import ElementTree
 
@@ -10,8 +11,9 @@ import tensorflow as tf
 from helpers import Dataset, collect, foreign_only, start_seeded
 from keras import layers
 
-from keras_tfdata_patch import explain, jit_compile
+from keras_tfdata_patch import explain
 from keras_tfdata_patch._explain import profiling
+from keras_tfdata_patch._optimizer import driver
 
 pytestmark = pytest.mark.core
 IMAGES = Dataset.from_tensor_slices(np.ones((4, 2, 2, 3), "float32"))
@@ -22,14 +24,20 @@ def said(dataset, **kwargs):
 
 
 def titles(dataset):
-    return [stage.title for stage in explain(dataset).stages]
+    return [step.title for step in explain(dataset).steps]
+
+
+def what_can_hurt(dataset):
+    return (
+        said(dataset).partition(" 1. ")[0] if said(dataset).startswith("What") else ""
+    )
 
 
 def coin(_):
     return keras.random.uniform(()) < 0.5
 
 
-def test_lists_the_stages_that_the_user_wrote():
+def test_lists_the_steps_that_the_user_wrote():
     flipped = IMAGES.map(layers.RandomFlip(name="flip"), 2).filter(coin)
     dataset = Dataset.zip(flipped, Dataset.range(4)).batch(2).unbatch()
     assert titles(dataset.with_options(tf.data.Options())) == [
@@ -37,10 +45,62 @@ def test_lists_the_stages_that_the_user_wrote():
         "map(flip)",
         "filter(coin)",
         "range",
-        "zip of stages 3, 4",
+        "zip of steps 3, 4",
         "batch",
         "unbatch",
+        "with_options",
     ]
+
+
+def test_a_call_that_makes_many_stages_is_one_step():
+    def length(x, y):
+        return tf.shape(x)[0]
+
+    dataset = keras.utils.timeseries_dataset_from_array(np.arange(9), np.arange(9), 2)
+    dataset = dataset.bucket_by_sequence_length(length, [3], [2, 2])
+    for fn in (layers.Identity(name="same").call, functools.partial(coin)):
+        dataset = dataset.map(lambda x, *_: x).map(fn)
+    assert titles(dataset) == [
+        "timeseries_dataset_from_array",
+        "bucket_by_sequence_length(length)",
+        "map(lambda)",
+        "map(same.call)",
+        "map(lambda)",
+        "map(coin)",
+    ]
+    assert all(step.seconds is not None for step in explain(dataset, 1).steps)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: IMAGES.shuffle(4),
+        lambda: Dataset.sample_from_datasets([IMAGES, IMAGES]),
+        lambda: Dataset.range(2).flat_map(lambda _: IMAGES.shuffle(4)),
+        lambda: keras.utils.timeseries_dataset_from_array(
+            np.ones(9), None, 2, shuffle=True
+        ),
+        lambda: IMAGES.map(layers.RandomFlip()),
+        lambda: IMAGES.map(lambda x: keras.ops.abs(x) + tf.random.uniform(())),
+    ],
+)
+def test_leads_with_what_a_resumed_run_would_not_repeat(make):
+    assert "unseeded: " in what_can_hurt(make())
+    start_seeded(1)
+    assert what_can_hurt(make()) == ""
+
+
+@pytest.mark.parametrize("mask_zero", [False, True])
+def test_leads_with_a_mask_that_is_lost(mask_zero):
+    embed = layers.Embedding(4, 2, mask_zero=mask_zero)
+    dataset = Dataset.range(4).batch(2).map(lambda x: {"x": embed(x)})
+    assert ("lost: a Keras mask" in what_can_hurt(dataset)) == mask_zero
+
+
+def test_says_that_a_seeded_draw_outside_keras_repeats():
+    dataset = IMAGES.map(lambda _: tf.random.uniform((), seed=1))
+    assert "epochs repeat" in what_can_hurt(dataset)
+    np.testing.assert_array_equal(collect(dataset), collect(dataset))
 
 
 def test_names_the_layers_that_draw_and_whether_they_repeat():
@@ -48,7 +108,7 @@ def test_names_the_layers_that_draw_and_whether_they_repeat():
         stack = [layers.RandomFlip(seed=3, name="a"), layers.RandomInvert(name="b")]
         return said(IMAGES.map(keras.Sequential(stack, name="both")))
 
-    assert "both/a; repeatably, from seed 3 draws: both/b; not repeatably" in report()
+    assert re.search("unseeded: both/b.* both/a; repeatably, from seed 3", report())
     start_seeded(1)
     assert "both/b; repeatably" in report()
 
@@ -66,21 +126,16 @@ def test_finds_draws_in_nested_datasets():
         (lambda x: x + keras.random.normal((), seed=5), "frozen: .* the fixed seed 5"),
         (lambda x: keras.random.dropout(x, 0.5, seed=5), "frozen: .* the fixed seed 5"),
         (lambda x: x + np.random.rand(), "frozen: `np.random`"),
-        (lambda x: x + tf.random.uniform(()), r"draws: `tf.random` \(RandomUniform\)"),
-        (
-            lambda x: layers.Discretization([0.5], name="d")(x),
-            "frozen: d.bin_boundaries",
-        ),
-        (tf.negative, "not optimised, because no Keras op runs"),
     ],
 )
 def test_says_what_does_not_follow_the_epoch(fn, expected):
-    assert re.search(expected, said(IMAGES.map(fn)))
+    assert re.search(expected, what_can_hurt(IMAGES.map(fn)))
 
 
-def test_ordinary_pipeline_has_nothing_frozen():
-    stack = [layers.RandomFlip(), layers.Normalization(mean=1.0, variance=1.0)]
-    assert "frozen" not in said(IMAGES.cache().map(keras.Sequential(stack)))
+def test_nothing_hurts_in_an_ordinary_pipeline():
+    stack = [layers.RandomFlip(seed=1), layers.Normalization(mean=1.0, variance=1.0)]
+    dataset = IMAGES.cache().map(keras.Sequential(stack)).map(tf.negative)
+    assert what_can_hurt(dataset) == "" and "speed" not in said(dataset)
 
 
 def test_names_the_weights_and_whether_they_are_followed():
@@ -89,12 +144,14 @@ def test_names_the_weights_and_whether_they_are_followed():
     dataset = IMAGES.map(norm).map(layers.Dense(1, use_bias=False, name="dense"))
     assert "reads: norm; follows `adapt`" in said(dataset)
     assert "reads: dense/kernel; follows" in said(dataset)
-    assert "kernel; not followed, because stage 4 stores" in said(dataset.cache())
+    assert "kernel; not followed, because step 4 stores" in said(dataset.cache())
+    bins = layers.Discretization([0.5], name="d")
+    assert "reads: d.bin_boundaries; a change raises" in said(IMAGES.map(bins))
 
 
 def test_says_what_a_cache_freezes():
     report = said(IMAGES.shuffle(4).map(layers.RandomFlip()).batch(2).cache())
-    assert "cache frozen: the order of stage 2 frozen: the draws of stage 3" in report
+    assert "cache frozen: the order of step 2 frozen: the draws of step 3" in report
 
 
 @foreign_only
@@ -102,7 +159,7 @@ def test_says_that_native_code_has_frozen_a_weight():
     gain = keras.Variable([1.0], name="gain")
     layer = layers.Lambda(lambda x: (x * gain).reshape(()))
     dataset = IMAGES.map(lambda x: x + layer(np.ones(1, "float32")))
-    assert "frozen: gain, in native code" in said(dataset)
+    assert "reads: gain, in native code; a change raises" in said(dataset)
 
 
 def test_names_an_attribute_that_has_changed_since_the_trace():
@@ -113,10 +170,11 @@ def test_names_an_attribute_that_has_changed_since_the_trace():
     assert "frozen: the old value of rescale.scale" in said(dataset)
 
 
-def test_says_what_was_optimised():
+def test_mentions_speed_where_the_user_can_act(monkeypatch):
+    monkeypatch.setattr(driver, "MOST_OPS", 2)
     batches = Dataset.from_tensors(np.ones((16, 64, 64, 3), "uint8"))
-    scale = jit_compile(lambda x: keras.ops.tanh(keras.ops.cast(x, "float32") / 9 - 1))
-    assert "compiled: (Cast" in said(batches.map(scale))
+    dataset = batches.map(lambda x: keras.ops.tanh(x / 9 - 1))
+    assert re.search("speed: not optimised.* Split it", said(dataset))
 
 
 @pytest.mark.parametrize("profile", [None, 2])
@@ -148,9 +206,9 @@ def test_profile_shares_out_the_time_and_names_the_slowest(monkeypatch):
 
     dataset = Dataset.range(100).map(taking(0.002), 4).shuffle(50).batch(4)
     report = explain(dataset.map(taking(0.005)).prefetch(3), profile=5)
-    seconds = [stage.seconds for stage in report.stages]
+    seconds = [step.seconds for step in report.steps]
     assert seconds == pytest.approx([0, 0.008, None, 0, 0.005, None])
-    assert "Slowest: stage 2, map(lambda), with 8.00 ms of 13.00 ms" in str(report)
+    assert "Slowest: step 2, map(lambda), with 8.00 ms of 13.00 ms" in str(report)
 
 
 def test_profile_takes_any_kind_of_source_and_element(tmp_path):
@@ -168,13 +226,13 @@ def test_profile_takes_any_kind_of_source_and_element(tmp_path):
 
 def test_shows_as_a_table_in_a_notebook():
     def flip(x):
-        return layers.RandomFlip(name="flip")(x)
+        return layers.RandomFlip(seed=1, name="flip")(x)
 
     flip.__name__ = "a<b"
     report = explain(IMAGES.map(flip), profile=1)
     page = ElementTree.fromstring(f"<div>{report._repr_html_()}</div>")
     rows = [["".join(cell.itertext()) for cell in row] for row in page.iter("tr")]
-    assert [row[1] for row in rows] == ["Stage", "from_tensor_slices", "map(a<b)"]
+    assert [row[1] for row in rows] == ["Step", "from_tensor_slices", "map(a<b)"]
     assert rows[2][2].startswith("draws: flip") and rows[2][3].endswith(" ms")
 
 

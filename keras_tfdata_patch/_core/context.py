@@ -53,8 +53,12 @@ class Topic(enum.Enum):
 
     DRAWS = "draws"
     READS = "reads"
-    FROZEN = "frozen"
     SPEED = "speed"
+    #: It does not change, though the user may think so.
+    FROZEN = "frozen"
+    #: A resumed run will not repeat it.
+    UNSEEDED = "unseeded"
+    LOST = "lost"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,10 +84,6 @@ class Trace:
     takes_raw_input: bool = False
     #: The transformation can hand it a key with each element.
     gets_keys: bool = False
-    #: The name of a pipeline function, or of the layer that serves as one.
-    name: str = ""
-    #: The module that defines it.
-    module: str = ""
     graph: Graph | None = None
     #: The dataset whose elements it takes, for as long as the trace lasts.
     dataset: Dataset | None = None
@@ -105,8 +105,6 @@ class Trace:
     notes: dict[tuple[Topic, str], None] = dataclasses.field(default_factory=dict)
     #: The optimiser has rewritten it.
     is_optimized: bool = False
-    #: Where it loses speed, and what the user can do about that.
-    reports: list[str] = dataclasses.field(default_factory=list)
 
     def and_parents(self) -> Iterator["Trace"]:
         trace: Trace | None = self

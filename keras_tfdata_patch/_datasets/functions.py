@@ -1,6 +1,5 @@
 """Traces the functions of `tf.data` transformations as pipeline functions."""
 
-import inspect
 import itertools
 import pickle
 import warnings
@@ -27,12 +26,6 @@ def _numpy_state() -> bytes:
     return pickle.dumps(np.random.get_state(legacy=False))
 
 
-def _name_of(func: Function) -> str:
-    func = inspect.unwrap(func)
-    name = getattr(func, "__name__", None) or getattr(func, "name", type(func).__name__)
-    return name.strip("<>")
-
-
 @around
 def trace_pipeline_function(
     original: Function,
@@ -55,8 +48,6 @@ def trace_pipeline_function(
                 per_element=True,
                 in_pipeline=in_pipeline,
                 gets_keys=on_draw is not None,
-                name=_name_of(func),
-                module=getattr(func, "__module__", None) or "",
                 dataset=kwargs.get("dataset"),
             )
         )

@@ -18,6 +18,7 @@ from keras_tfdata_patch._datasets import (
     nesting,
     stages,
     streams,
+    user_calls,
 )
 from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._patching import Function, around
@@ -65,7 +66,7 @@ def _is_optimised(stage: Stage) -> bool:
 def _made_by(stage: Stage) -> Any:
     variant = stage.op(**stage.arguments)
     if isinstance(variant, tf.Tensor):
-        stage.device = variant.device
+        stage.device, stage.user_call = variant.device, user_calls.current()
         captures.set_source(variant, stage)
     return variant
 

@@ -19,6 +19,7 @@ from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._core.context import Trace
 from keras_tfdata_patch._datasets.streams import EpochCount, KeyStream
+from keras_tfdata_patch._datasets.user_calls import UserCall
 from keras_tfdata_patch._random.sites import Numbering
 from keras_tfdata_patch._weights.following import Source, sources_in
 
@@ -60,6 +61,7 @@ class Stage:
             *(x.shards for x in self.inputs), *(x.shards for x in self.traces)
         )
         self.device = ""
+        self.user_call: UserCall | None = None
         #: Gives the epoch for its iterators, in place of its own counts.
         self.schedule: Any = next((x.schedule for x in self.inputs if x.schedule), None)
         #: The epoch that `set_epoch` has set for its next iterator.

@@ -1,15 +1,15 @@
-"""Says what a pipeline will do, from the stages of its stages. It needs no patch."""
+"""Says what a pipeline will do, from the record of its stages. It needs no patch."""
 
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Dataset
 from keras_tfdata_patch._datasets.stages import stage_of
-from keras_tfdata_patch._explain import findings, profiling, titles
+from keras_tfdata_patch._explain import findings, profiling, steps
 from keras_tfdata_patch._explain.report import Report, Row
 
 
 def explain(dataset: Dataset, profile: int | None = None) -> Report:
-    """Says what each stage of a pipeline draws, reads, has frozen and has optimised.
+    """Says what can hurt in a pipeline, and what each of its steps draws and reads.
 
     It does not consume the dataset, nor move its epoch or the order of a shuffle.
     The report is for people to read, so its wording may change.
@@ -17,8 +17,8 @@ def explain(dataset: Dataset, profile: int | None = None) -> Report:
     Args:
         dataset: A `tf.data.Dataset`.
         profile: A number of elements. A copy of the pipeline then makes that many,
-            once for each stage, and the report has the time that each stage
-            takes. The copy runs one stage at a time, and without caches. Python
+            once for each step, and the report has the time that each step
+            takes. The copy runs one step at a time, and without caches. Python
             code in it, as of `from_generator`, really runs.
 
     Returns:
@@ -28,13 +28,15 @@ def explain(dataset: Dataset, profile: int | None = None) -> Report:
 
     >>> flip = keras.layers.RandomFlip(seed=1, name="flip")
     >>> images = tf.data.Dataset.from_tensors(np.zeros((2, 2, 3), "float32"))
-    >>> print(explain(images.map(flip).cache()))  # doctest: +ELLIPSIS
+    >>> explain(images.map(flip).cache())
+    What can hurt:
+    - step 3, cache
+       frozen: the draws of step 2: every epoch gets those of the first
+    <BLANKLINE>
     1. from_tensors
     2. map(flip)
        draws: flip; repeatably, from seed 1
-    ...
     3. cache
-       frozen: the draws of stage 2: every epoch gets those of the first
     """
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(
@@ -53,18 +55,14 @@ def explain(dataset: Dataset, profile: int | None = None) -> Report:
             "`import keras_tfdata_patch`. Make it after the import, and call "
             "`explain` outside `tf.function`."
         )
-    order = titles.in_order(stage)
-    shown = [stage for stage in order if titles.is_users(stage)]
-    numbers = {stage: number for number, stage in enumerate(shown, 1)}
-    elements, seconds = profiling.measure(order, int(profile)) if profile else (0, {})
+    order = steps.in_order(stage)
+    shown = steps.steps_of(order)
+    elements, seconds = (0, {})
+    if profile:
+        elements, seconds = profiling.measure(order, shown, int(profile))
     rows = (
-        Row(
-            numbers[stage],
-            titles.title(stage, numbers),
-            tuple(findings.of(stage, numbers)),
-            seconds.get(stage),
-        )
-        for stage in shown
+        Row(step.number, step.title, findings.of(step, shown), seconds.get(step))
+        for step in shown
     )
     return Report(tuple(rows), elements)
 

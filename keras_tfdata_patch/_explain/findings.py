@@ -1,25 +1,68 @@
-"""What one stage draws, reads, has frozen and has optimised."""
+"""What one step draws, reads and has frozen, and where it loses speed."""
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
+import tensorflow as tf
+
+from keras_tfdata_patch._compat import keras_internals, tf_internals
 from keras_tfdata_patch._core.context import Topic, Trace
 from keras_tfdata_patch._datasets import copies
 from keras_tfdata_patch._datasets.stages import Stage
-from keras_tfdata_patch._explain.titles import kind_of
+from keras_tfdata_patch._explain.steps import Step, kind_of
 from keras_tfdata_patch._weights.mirrors import AttributeMirror, Mirror
 from keras_tfdata_patch._weights.records import Record, TableMirror
 
 Finding = tuple[Topic, str]
 
-_STORES = ("cache", "snapshot")
 _TENSORFLOWS_DRAWS = re.compile(r"Random(?!Dataset)|Multinomial|.*TruncatedNormal")
+_SHUFFLES = re.compile(r"(Shuffle|Random)Dataset")
 _MOST_NAMES = 6
 _FOLLOWED: dict[type, str] = {
-    Mirror: ("follows `assign` and your own loop at once, and `fit` at each epoch"),
+    Mirror: "follows `assign` and your own loop at once, and `fit` at each epoch",
     AttributeMirror: "follows `adapt` and `load_weights` at once",
     TableMirror: "each new iterator follows it, and a running one raises",
 }
+_NO_SEED = "Give it a `seed`, or call `keras.utils.set_random_seed` first"
+
+
+def of(step: Step, steps: list[Step]) -> list[Finding]:
+    found = (x for stage in step.stages for x in _of_stage(stage, steps))
+    return list(dict.fromkeys(found))
+
+
+def _of_stage(stage: Stage, steps: list[Step]) -> Iterator[Finding]:
+    for trace in stage.traces:
+        yield from _notes(trace)
+        yield from _changed_attributes(trace)
+        if trace.draws and not trace.gets_keys:
+            yield Topic.UNSEEDED, "no seed can repeat its draws. Draw in a `map`"
+    yield from _tensorflows_draws(stage)
+    if _has_unseeded_order(stage):
+        yield Topic.UNSEEDED, f"another run gets another order. {_NO_SEED}"
+    elif _is_shuffle_of_a_loader(stage) and tf_internals.global_seed() is None:
+        yield Topic.UNSEEDED, "another run gets another order, unless you gave a `seed`"
+    if any(map(_has_mask, (x for f in stage.functions for x in f.graph.outputs))):
+        yield (
+            Topic.LOST,
+            "a Keras mask ends with this step. Return the mask as a tensor, or move "
+            "the layer that makes it into the model",
+        )
+    for when, names in _weights(stage).items():
+        if store := _store_after(stage, steps, "cache"):
+            when = f"not followed, because step {store.number} stores the results"
+        elif store := _store_after(stage, steps, "snapshot"):
+            when = f"after a change, a new iterator makes step {store.number} anew"
+        yield Topic.READS, f"{_listed(names)}; {when}"
+    if kind_of(stage) in ("cache", "snapshot"):
+        yield from _stored(stage, steps)
+    if kind_of(stage) == "data_service":
+        yield (
+            Topic.UNSEEDED,
+            "no run repeats the draws and the order of the service's workers. For "
+            "the steps that they run, explain the dataset before `distribute`",
+        )
 
 
 def _listed(names: list[str]) -> str:
@@ -27,13 +70,68 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
-def _tensorflows_draws(stage: Stage) -> list[str]:
-    ops = {node.op for node in stage.own_nodes() if "Stateless" not in node.op}
-    return sorted(filter(_TENSORFLOWS_DRAWS.match, ops))
+def _notes(trace: Trace) -> Iterator[Finding]:
+    """With one line for all layers that draw in the same way."""
+    drawers: dict[Finding, list[str]] = {}
+    for topic, text in trace.notes:
+        if topic in (Topic.DRAWS, Topic.UNSEEDED):
+            name, _, how = text.rpartition("; ")
+            drawers.setdefault((topic, how), []).append(name)
+        else:
+            yield topic, text
+    for (topic, how), names in drawers.items():
+        yield topic, f"{', '.join(names)}; {how}"
 
 
-def _draws(stage: Stage) -> bool:
-    return any(trace.draws for trace in stage.traces) or bool(_tensorflows_draws(stage))
+def _changed_attributes(trace: Trace) -> Iterator[Finding]:
+    for record in trace.records:
+        for name in record.changed_attributes() if isinstance(record, Record) else ():
+            yield (
+                Topic.FROZEN,
+                f"the old value of {record.name}.{name}, which has changed since the "
+                "trace. Call `map` again, or keep the value in a `keras.Variable`",
+            )
+
+
+def _stateful_draws(stage: Stage) -> list[Any]:
+    nodes = (node for node in stage.own_nodes() if "Stateless" not in node.op)
+    return [node for node in nodes if _TENSORFLOWS_DRAWS.match(node.op)]
+
+
+def _tensorflows_draws(stage: Stage) -> Iterator[Finding]:
+    """Those that have not taken the element's key."""
+    for node in (
+        _stateful_draws(stage) if all(x.gets_keys for x in stage.traces) else ()
+    ):
+        name = f"`tf.random` ({node.op})"
+        if node.attr["seed"].i or node.attr["seed2"].i:
+            what = "starts again with each iterator, so epochs repeat"
+            yield Topic.FROZEN, f"{name} {what}. Use `keras.random`"
+        else:
+            yield Topic.UNSEEDED, f"{name}; another run gets other numbers. {_NO_SEED}"
+
+
+def _has_unseeded_order(stage: Stage) -> bool:
+    """Two zeros make TensorFlow choose the seeds."""
+    pairs = [[stage.arguments.get("seed"), stage.arguments.get("seed2")]]
+    for op in (op for f in stage.functions for op in f.graph.get_operations()):
+        if _SHUFFLES.match(op.type):
+            pairs.append([x for x in op.inputs if x.dtype == tf.int64][-2:])
+    return any(all(tf.get_static_value(x) == 0 for x in pair) for pair in pairs)
+
+
+def _is_shuffle_of_a_loader(stage: Stage) -> bool:
+    """Keras's loaders make up a seed if they get none, and the two look alike."""
+    call = stage.user_call
+    return stage.reshuffles and call is not None and "_dataset_from_" in call.text
+
+
+def _has_mask(output: Any) -> bool:
+    while keras_internals.get_keras_mask(output) is None:
+        if output.op.type != "Identity":
+            return False
+        output = output.op.inputs[0]
+    return True
 
 
 def _weights(stage: Stage) -> dict[str, list[str]]:
@@ -48,73 +146,20 @@ def _weights(stage: Stage) -> dict[str, list[str]]:
     return {when: list(names) for when, names in groups.items()}
 
 
-def _outdated(trace: Trace) -> Iterator[Finding]:
-    for record in trace.records:
-        for name in record.changed_attributes() if isinstance(record, Record) else ():
-            yield (
-                Topic.FROZEN,
-                f"the old value of {record.name}.{name}, which has changed since the "
-                "trace. Call `map` again, or keep the value in a `keras.Variable`",
-            )
+def _store_after(stage: Stage, steps: list[Step], kind: str) -> Step | None:
+    stores = (step for step in steps if kind_of(step.last) == kind)
+    return next((store for store in stores if stage in store.last.upstream()), None)
 
 
-def _drawers(trace: Trace) -> Iterator[Finding]:
-    """One line for all layers that draw in the same way."""
-    names: dict[str, list[str]] = {}
-    for topic, text in trace.notes:
-        if topic is Topic.DRAWS:
-            name, _, how = text.rpartition("; ")
-            names.setdefault(how, []).append(name)
-    return ((Topic.DRAWS, f"{', '.join(who)}; {how}") for how, who in names.items())
-
-
-def _stored(store: Stage, numbers: dict[Stage, int]) -> Iterator[Finding]:
-    before = sorted(filter(numbers.get, store.upstream()), key=numbers.__getitem__)
-    for stage in before:
-        number = numbers[stage]
-        if _draws(stage):
-            what = f"the draws of stage {number}: every epoch gets those of the first"
-            yield Topic.FROZEN, what
-        if _weights(stage) and kind_of(store) == "cache":
-            yield Topic.FROZEN, f"the weights that stage {number} reads"
-        if kind_of(stage) == "shuffle":
-            yield Topic.FROZEN, f"the order of stage {number}"
-
-
-def _store_after(stage: Stage, numbers: dict[Stage, int], kind: str) -> Stage | None:
-    stores = (each for each in numbers if kind_of(each) == kind)
-    return next((store for store in stores if stage in store.upstream()), None)
-
-
-def of(stage: Stage, numbers: dict[Stage, int]) -> Iterator[Finding]:
-    for trace in stage.traces:
-        yield from _drawers(trace)
-        if trace.draws and not trace.gets_keys:
-            yield Topic.DRAWS, "not repeatably after all, since this stage has no keys"
-    if (ops := _tensorflows_draws(stage)) and all(x.gets_keys for x in stage.traces):
-        yield (
-            Topic.DRAWS,
-            f"`tf.random` ({_listed(ops)}), which follows neither the epoch nor the "
-            "element's position",
-        )
-    for when, names in _weights(stage).items():
-        if store := _store_after(stage, numbers, "cache"):
-            when = f"not followed, because stage {numbers[store]} stores the results"
-        elif store := _store_after(stage, numbers, "snapshot"):
-            when = f"after a change, a new iterator makes stage {numbers[store]} anew"
-        yield Topic.READS, f"{_listed(names)}; {when}"
-    for trace in stage.traces:
-        yield from (note for note in trace.notes if note[0] is not Topic.DRAWS)
-        yield from _outdated(trace)
-        yield from ((Topic.SPEED, str(report)) for report in trace.reports)
-        if not (trace.reports or trace.calls_keras):
-            yield Topic.SPEED, "not optimised, because no Keras op runs in it"
-    if kind_of(stage) in _STORES:
-        yield from _stored(stage, numbers)
-    if kind_of(stage) == "data_service":
-        yield (
-            Topic.FROZEN,
-            "the workers' weights, until a new iterator sends them again. Their draws "
-            "are not repeatable. "
-            "For the stages that they run, explain the dataset before `distribute`",
-        )
+def _stored(store: Stage, steps: list[Step]) -> Iterator[Finding]:
+    before = set(store.upstream())
+    for step in (step for step in steps if step.last in before):
+        name = f"step {step.number}"
+        for stage in step.stages:
+            if any(trace.draws for trace in stage.traces) or _stateful_draws(stage):
+                what = f"the draws of {name}: every epoch gets those of the first"
+                yield Topic.FROZEN, what
+            if _weights(stage) and kind_of(store) == "cache":
+                yield Topic.FROZEN, f"the weights that {name} reads"
+            if stage.reshuffles:
+                yield Topic.FROZEN, f"the order of {name}"

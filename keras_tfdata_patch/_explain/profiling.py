@@ -1,7 +1,7 @@
-"""Times the stages of a pipeline, in a copy that runs one stage at a time.
+"""Times the steps of a pipeline, in a copy that runs one step at a time.
 
-A first run counts how many elements each stage makes. Then the pipeline is cut
-off after each stage in turn, and timed for that many. A stage's own time is what
+A first run counts how many elements each step makes. Then the pipeline is cut
+off after each step in turn, and timed for that many. A step's own time is what
 it adds to that of its inputs.
 """
 
@@ -18,7 +18,7 @@ from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._datasets import streams
 from keras_tfdata_patch._datasets.stages import Stage
-from keras_tfdata_patch._explain.titles import is_users, kind_of, users_inputs
+from keras_tfdata_patch._explain.steps import Step, kind_of
 from keras_tfdata_patch._patching import resolve
 
 # They hold state that the dataset shares, or run ahead, and pass each element on.
@@ -48,18 +48,18 @@ def _copy(order: list[Stage], finish: Callable[[Stage, Tensor], Tensor]) -> Any:
     for stage in order:
         given = {name: replace(value) for name, value in stage.arguments.items()}
         if kind_of(stage) in _LEFT_OUT:
-            copies[stage] = given["input_dataset"]
-            continue
-        # Not our patch of the op, which would give the copy a stage and an epoch.
-        op = inspect.unwrap(_SEQUENTIAL.get(kind_of(stage), stage.op))
-        names = inspect.signature(op).parameters
-        variant = op(**{name: given[name] for name in given if name in names})
-        copies[stage] = finish(stage, variant) if _is_timed(stage) else variant
+            variant = given["input_dataset"]
+        else:
+            # Not our patch of the op, which would give the copy a stage and an epoch.
+            op = inspect.unwrap(_SEQUENTIAL.get(kind_of(stage), stage.op))
+            names = inspect.signature(op).parameters
+            variant = op(**{name: given[name] for name in given if name in names})
+        copies[stage] = finish(stage, variant)
     return copies
 
 
-def _is_timed(stage: Stage) -> bool:
-    return is_users(stage) and kind_of(stage) not in _LEFT_OUT
+def _is_timed(step: Step) -> bool:
+    return any(kind_of(stage) not in _LEFT_OUT for stage in step.stages)
 
 
 def _as_dataset(stage: Stage, variant: Tensor) -> Dataset:
@@ -80,11 +80,15 @@ def _as_written(dataset: Dataset) -> Dataset:
     return dataset.with_options(options)
 
 
-def _count(order: list[Stage], elements: int) -> tuple[int, dict[Stage, int]]:
+def _count(
+    order: list[Stage], timed: set[Stage], elements: int
+) -> tuple[int, dict[Stage, int]]:
     """How many elements the pipeline made, and how many each stage made for them."""
     counters: dict[Stage, tf.Variable] = {}
 
     def counted(stage: Stage, variant: Tensor) -> Tensor:
+        if stage not in timed:
+            return variant
         counter = counters[stage] = tf.Variable(0, dtype=tf.int64)
         dataset = _as_dataset(stage, variant)
         return dataset.filter(lambda *_: counter.assign_add(1) > 0)._variant_tensor
@@ -104,21 +108,24 @@ def _seconds_for(dataset: Dataset, count: int) -> float:
     return time.perf_counter() - start
 
 
-def measure(order: list[Stage], elements: int) -> tuple[int, dict[Stage, float]]:
-    """The number of elements timed, and each stage's seconds for one of them."""
+def measure(
+    order: list[Stage], steps: list[Step], elements: int
+) -> tuple[int, dict[Step, float]]:
+    """The number of elements timed, and each step's seconds for one of them."""
     order[-1].contents.catch_up()
     with tf.device("CPU:0"):
-        made, counts = _count(order, elements)
+        timed = {step.last for step in steps if _is_timed(step)}
+        made, counts = _count(order, timed, elements)
         if not made:
             raise ValueError("Cannot profile this dataset, because it is empty.")
         copies = _copy(order, lambda _, variant: variant)
-        totals: dict[Stage, float] = {}
+        totals: dict[Step, float] = {}
         own = {}
-        for stage in filter(is_users, order):
-            totals[stage] = inputs = sum(totals[x] for x in set(users_inputs(stage)))
-            if count := counts.get(stage):
-                seconds = _seconds_for(_as_dataset(stage, copies[stage]), count)
+        for step in steps:
+            totals[step] = inputs = sum(totals[x] for x in step.inputs)
+            if count := counts.get(last := step.last):
+                seconds = _seconds_for(_as_dataset(last, copies[last]), count)
                 seconds -= _seconds_for(tf.data.Dataset.range(count), count)  # Ours.
-                totals[stage] = max(inputs, seconds)
-                own[stage] = (totals[stage] - inputs) / made
+                totals[step] = max(inputs, seconds)
+                own[step] = (totals[step] - inputs) / made
     return made, own

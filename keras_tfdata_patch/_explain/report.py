@@ -4,16 +4,18 @@ import dataclasses
 import html
 import textwrap
 
+from keras_tfdata_patch._core.context import Topic
 from keras_tfdata_patch._explain.findings import Finding
 
 _WIDTH = 88
+_HURTS = (Topic.FROZEN, Topic.UNSEEDED, Topic.LOST)
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
     number: int
     title: str
-    findings: tuple[Finding, ...]
+    findings: list[Finding]
     #: Its share of the time for one element of the whole pipeline, if measured.
     seconds: float | None
 
@@ -21,50 +23,60 @@ class Row:
     def time(self) -> str:
         return "" if self.seconds is None else f"{self.seconds * 1000:.2f} ms"
 
+    def said(self, hurts: bool) -> list[str]:
+        found = (x for x in self.findings if (x[0] in _HURTS) == hurts)
+        return [f"{topic.value}: {text}" for topic, text in found]
+
+
+def _indent(text: str) -> str:
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=" " * 3, subsequent_indent=" " * 7
+    )
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
-    stages: tuple[Row, ...]
+    steps: tuple[Row, ...]
     #: How many elements were timed.
     elements: int
+
+    def _risks(self) -> str:
+        lines = []
+        for step in self.steps:
+            if risks := step.said(hurts=True):
+                lines += [f"- step {step.number}, {step.title}", *map(_indent, risks)]
+        return "\n".join(["What can hurt:", *lines]) if lines else ""
 
     def _verdict(self) -> str:
         if not self.elements:
             return ""
-        total = sum(stage.seconds or 0 for stage in self.stages)
-        slowest = max(self.stages, key=lambda stage: stage.seconds or 0)
+        total = sum(step.seconds or 0 for step in self.steps)
+        slowest = max(self.steps, key=lambda step: step.seconds or 0)
         return (
-            f"Slowest: stage {slowest.number}, {slowest.title}, with {slowest.time} of "
+            f"Slowest: step {slowest.number}, {slowest.title}, with {slowest.time} of "
             f"{total * 1000:.2f} ms per element of the dataset. Measured over "
             f"{self.elements} element(s), without parallel calls, buffers or caches."
         )
 
     def __repr__(self) -> str:
         lines = []
-        for stage in self.stages:
-            time = f": {stage.time}" if stage.time else ""
-            lines.append(f"{stage.number}. {stage.title}{time}")
-            for topic, text in stage.findings:
-                for line in f"{topic.value}: {text}".splitlines():
-                    lines += textwrap.wrap(
-                        line, _WIDTH, initial_indent=" " * 3, subsequent_indent=" " * 7
-                    )
-        return "\n".join([*lines, *textwrap.wrap(self._verdict(), _WIDTH)])
+        for step in self.steps:
+            time = f": {step.time}" if step.time else ""
+            lines.append(f"{step.number}. {step.title}{time}")
+            lines += map(_indent, step.said(hurts=False))
+        verdict = textwrap.fill(self._verdict(), _WIDTH)
+        return "\n\n".join(filter(None, [self._risks(), "\n".join(lines), verdict]))
 
     def _repr_html_(self) -> str:
         def row(tag: str, *cells: str) -> str:
             style = "text-align: left; vertical-align: top; white-space: pre-wrap"
-            shown = cells if self.elements else cells[:-1]
+            shown = map(html.escape, cells if self.elements else cells[:-1])
             joined = "".join(f'<{tag} style="{style}">{x}</{tag}>' for x in shown)
             return f"<tr>{joined}</tr>"
 
-        rows = [row("th", "", "Stage", "What it does", "Time")]
-        for stage in self.stages:
-            findings = "\n".join(
-                f"<b>{topic.value}</b>: {html.escape(text)}"
-                for topic, text in stage.findings
-            )
-            title = html.escape(stage.title)
-            rows.append(row("td", str(stage.number), title, findings, stage.time))
-        verdict = f"<p>{html.escape(self._verdict())}</p>" if self.elements else ""
-        return f"<table>{''.join(rows)}</table>{verdict}"
+        rows = [row("th", "", "Step", "What it does", "Time")]
+        for step in self.steps:
+            findings = "\n".join(step.said(hurts=False))
+            rows.append(row("td", str(step.number), step.title, findings, step.time))
+        risks, verdict = html.escape(self._risks()), html.escape(self._verdict())
+        return f"<pre>{risks}</pre><table>{''.join(rows)}</table><p>{verdict}</p>"

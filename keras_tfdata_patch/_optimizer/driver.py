@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_tfdata_patch._compat import graph_internals, keras_internals
 from keras_tfdata_patch._core import context, scopes
 from keras_tfdata_patch._core.aliases import Nest, Op, Tensor
-from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._core.context import Topic, Trace
 from keras_tfdata_patch._optimizer import fusion, ir, reading, sharing, writing
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Block
@@ -109,7 +109,7 @@ def record(summary: Summary) -> None:
     """Logs `summary`, and leaves its advice on the record of the pipeline function."""
     _logger.info("%s", summary)
     if trace := _pipeline_trace():
-        trace.reports[:] = dict.fromkeys([*trace.reports, *summary.advice])
+        trace.notes |= dict.fromkeys((Topic.SPEED, text) for text in summary.advice)
         trace.is_optimized |= not summary.skipped
 
 

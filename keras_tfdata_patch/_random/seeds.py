@@ -40,12 +40,17 @@ def _drawer() -> str:
     return keras_internals.current_path() or "`keras.random`"
 
 
-def _describe(generator: Generator) -> str:
-    if generator._initial_seed is not None:
-        return f"repeatably, from seed {generator._initial_seed}"
-    if tf_internals.global_seed() is not None:
-        return "repeatably, if made after `set_random_seed`"
-    return "not repeatably: give it a seed, or call `keras.utils.set_random_seed`"
+def _note_draw(generator: Generator) -> None:
+    topic, how = Topic.DRAWS, f"repeatably, from seed {generator._initial_seed}"
+    if generator._initial_seed is None and tf_internals.global_seed() is not None:
+        how = "repeatably, if made after `set_random_seed`"
+    elif generator._initial_seed is None:
+        topic = Topic.UNSEEDED
+        how = (
+            "another run gets other numbers. Give it a `seed`, or call "
+            "`keras.utils.set_random_seed` first"
+        )
+    context.note(topic, f"{_drawer()}; {how}")
 
 
 def note_fixed_seed(seed: object) -> None:
@@ -60,7 +65,7 @@ def note_fixed_seed(seed: object) -> None:
 def _keyed_seed(generator: Generator) -> Any:
     owner = _owners.setdefault(generator, sites.Owner(generator))
     site = sites.take(owner, generators.base_seed(generator))
-    context.note(Topic.DRAWS, f"{_drawer()}; {_describe(generator)}")
+    _note_draw(generator)
     # As int32, because Keras would reduce each half of an int64 seed to 31 bits.
     return tf.bitcast(keys.execution_key() + site, tf.int32)
 

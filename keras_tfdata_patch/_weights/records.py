@@ -74,7 +74,7 @@ class Record(Source):
                         following.record(Folded(layer, name, value))
                 self._fixed[name] = value
                 if isinstance(value, list | tf.Tensor) and "input_" not in name:
-                    context.note(Topic.FROZEN, f"{self.name}.{name}. A change raises")
+                    context.note(Topic.READS, f"{self.name}.{name}; a change raises")
 
     @staticmethod
     def _parts_of(layer: Layer) -> dict[int, Any]:
@@ -221,6 +221,6 @@ def note_native_read(owner: Any, attribute: str = "") -> None:
         with scopes.outside_graph():
             value = native.value_of(owner) if attribute else owner
             following.record(folded := Folded(owner, attribute, value))
-        context.note(Topic.FROZEN, f"{folded.name}, in native code. A change raises")
+        context.note(Topic.READS, f"{folded.name}, in native code; a change raises")
 
     now.trace.cleanups.setdefault(id(owner), record_read)
