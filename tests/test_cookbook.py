@@ -22,8 +22,6 @@ from helpers import (
 from keras import layers, ops
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_tfdata_patch._weights import following
-
 SECTIONS = pages.sections_of((ROOT / "docs" / "cookbook.md").read_text())
 HEADINGS = []
 
@@ -208,8 +206,7 @@ def test_a_loop_learns_and_resumes_exactly(recipe):
 
 @only_on("torch")
 @recipe_under("Custom training loops")
-def test_a_running_iterator_sees_the_updated_teacher(recipe, monkeypatch):
-    monkeypatch.setattr(following, "_MOST_CREDIT", 0)  # As if the teacher were large.
+def test_a_running_iterator_sees_the_updated_teacher(recipe):
     teacher = keras.models.clone_model(recipe.model)
     ones = np.ones((1, 4), "float32")
     options = tf.data.Options()
