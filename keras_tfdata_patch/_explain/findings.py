@@ -159,7 +159,7 @@ def _stored(store: Stage, steps: list[Step]) -> Iterator[Finding]:
             if any(trace.draws for trace in stage.traces) or _stateful_draws(stage):
                 what = f"the draws of {name}: every epoch gets those of the first"
                 yield Topic.FROZEN, what
-            if _weights(stage) and kind_of(store) == "cache":
-                yield Topic.FROZEN, f"the weights that {name} reads"
+            for names in _weights(stage).values() if kind_of(store) == "cache" else ():
+                yield Topic.FROZEN, f"{_listed(names)}, as {name} first read it"
             if stage.reshuffles:
                 yield Topic.FROZEN, f"the order of {name}"
