@@ -182,12 +182,12 @@ RANDOM_IMAGE_LAYERS = {
     "Mosaic": {},
     "RandAugment": {"num_ops": 1},
     "RandomBrightness": {"factor": 0.5},
-    "RandomColorDegeneration": {"factor": 0.5},
+    "RandomColorDegeneration": {"factor": (0.1, 0.5)},
     "RandomColorJitter": {
-        f"{name}_factor": 0.3
+        f"{name}_factor": (0.1, 0.3)
         for name in ("brightness", "contrast", "saturation", "hue")
     },
-    "RandomContrast": {"factor": 0.5},
+    "RandomContrast": {"factor": (0.5, 0.5)},
     "RandomCrop": {"height": 4, "width": 6},
     "RandomElasticTransform": {},
     "RandomErasing": {"factor": (1.0, 1.0)},
@@ -199,7 +199,7 @@ RANDOM_IMAGE_LAYERS = {
     "RandomPerspective": {"factor": (1.0, 1.0), "scale": 0.5},
     "RandomPosterization": {"factor": (2, 6)},
     "RandomRotation": {"factor": 0.2},
-    "RandomSaturation": {"factor": 0.5},
+    "RandomSaturation": {"factor": (0.1, 0.5)},
     "RandomSharpness": {"factor": 0.5},
     "RandomShear": {"x_factor": 0.3, "y_factor": 0.3},
     "RandomTranslation": {"height_factor": 0.3, "width_factor": 0.3},

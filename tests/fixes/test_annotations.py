@@ -15,6 +15,7 @@ from keras_tfdata_patch._compat.keras_internals import ImageLayer
 
 FORMATS = """xyxy yxyx xywh center_xywh center_yxhw
     rel_xyxy rel_yxyx rel_xywh rel_center_xywh""".split()
+XYXY = {"bounding_box_format": "xyxy"}
 BLACK = {"fill_mode": "constant"}
 TARGET = {"height": 48, "width": 64}
 #: Each layer that moves pixels. A suffix tells variants apart.
@@ -186,7 +187,9 @@ def combinations():
         form = FORMS[(i + j) % (3 if case == "Mosaic" else 4)]
         data_format = "channels_first" if (i + j // 2) % 3 == 1 else "channels_last"
         policy = "mixed_float16" if (i + j) % 5 == 2 else "float32"
-        marks = pytest.mark.core if j == 2 * i % len(FORMATS) else pytest.mark.slow
+        # `RandAugment` takes long to compile for each size, so its quick case has one.
+        quick = 3 if case == "RandAugment" else 2 * i % len(FORMATS)
+        marks = [pytest.mark.core] if j == quick else [pytest.mark.slow]
         yield pytest.param(
             case, box_format, form, data_format, policy, i + j, marks=marks
         )
@@ -369,6 +372,10 @@ def test_own_layers_keep_boxes_exact(policy):
         output = mapped(call, sample)
         assert output["images"].dtype.name == policy.removeprefix("mixed_")
         assert_array_equal(output["boxes"], sample["boxes"], strict=True)
+    images, boxes = sample.values()
+    for element in (images, boxes), {"gt_bboxes": boxes}:
+        output = mapped(lambda *x: keras.Sequential([same])(x), element)
+        assert_array_equal(tf.nest.flatten(output)[-1], boxes, strict=True)
 
 
 def test_a_sample_keeps_its_doubles():
@@ -376,10 +383,81 @@ def test_a_sample_keeps_its_doubles():
     assert mapped(layers.RandomRotation(0.1), sample)["time"] == 1.7e9 + 1
 
 
-def test_a_box_with_no_area_is_padding_however_it_is_turned():
-    boxes = {"boxes": np.float32([[3, 1, 3, 6]]), "labels": np.int32([5])}
+def test_a_box_with_no_area_gains_none_and_stays_in_the_picture():
+    boxes = {"boxes": np.float32([[3, 1, 3, 6], [8, 8, 8, 8]]), "labels": [5, 6]}
     sample = {"images": np.zeros((8, 8, 1), "uint8"), "bounding_boxes": boxes}
     turn = layers.RandomRotation((0.1, 0.1), bounding_box_format="xyxy")
-    output = mapped(turn, sample)["bounding_boxes"]
-    assert_array_equal(output["boxes"], boxes["boxes"])
-    assert_array_equal(output["labels"], [-1])
+    for layer, side in (turn, 8), (layers.Resizing(2, 2, **XYXY), 2):
+        output = mapped(layer, sample)["bounding_boxes"]
+        assert not (output["boxes"][:, 2:] - output["boxes"][:, :2]).prod(-1).any()
+        assert output["boxes"].max() <= side
+        assert_array_equal(output["labels"], [-1, -1])
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("box_format", ["xyxy", "rel_center_xywh"])
+def test_max_num_bounding_boxes_drops_padding_before_boxes(box_format):
+    one, other = encode(np.float32([[1, 1, 3, 3], [2, 0, 4, 5]]), box_format, (8, 8))
+    boxes = {
+        "boxes": np.float32([[one, *PADDING, other], [PADDING[0], one, *PADDING]]),
+        "labels": np.int32([[5, -1, -1, 6], [-1, 7, -1, -1]]),
+        "area": np.int32([[4, 0, 0, 10], [0, 4, 0, 0]]),
+        "image_id": np.int32([8, 9]),
+    }
+    layer = layers.MaxNumBoundingBoxes(2, bounding_box_format=box_format)
+    sample = {"images": np.zeros((2, 8, 8, 1), "uint8"), "bounding_boxes": boxes}
+    output = mapped(layer, sample)["bounding_boxes"]
+    assert_array_equal(output.pop("boxes"), [[one, other], [PADDING[0], one]])
+    assert {key: x.tolist() for key, x in output.items()} == {
+        "labels": [[5, 6], [-1, 7]],
+        "area": [[4, 10], [0, 4]],
+        "image_id": [8, 9],
+    }
+
+
+@pytest.mark.core
+@pytest.mark.parametrize(
+    ("labels", "filler"),
+    [(np.uint8([255, 7]), -1), (np.eye(2), [-1, -1]), (np.array([b"a", b"b"]), b"")],
+)
+def test_padding_is_no_class(labels, filler):
+    boxes = {"boxes": np.float32([[1, 1, 3, 3]] * 2), "labels": labels, "area": [4, 4]}
+    samples = Dataset.range(1, 3).map(
+        lambda count: {
+            "images": tf.zeros((8, 8, 1)),
+            "bounding_boxes": {k: tf.constant(x)[:count] for k, x in boxes.items()},
+        }
+    )
+    for batches in (
+        samples.map(layers.MaxNumBoundingBoxes(2, **XYXY)).batch(2),
+        samples.ragged_batch(2).map(layers.RandomBrightness(0.1, **XYXY)),
+    ):
+        output = next(batches.as_numpy_iterator())["bounding_boxes"]
+        expected = [[labels[0].tolist(), filler], labels.tolist()]
+        assert output["labels"].tolist() == expected
+        assert output["area"].tolist() == [[4, 0], [4, 4]]
+
+
+@pytest.mark.parametrize("batch_shape", [(), (2,)])
+def test_mixing_keeps_the_other_entries_of_boxes(batch_shape):
+    ids = np.broadcast_to(np.int32([5, 6]), (*batch_shape, 2))
+    boxes = {
+        "boxes": np.broadcast_to(np.float32([1, 1, 3, 3]), (*ids.shape, 4)),
+        "labels": ids,
+        "instance": ids,
+        "image_id": np.ones(batch_shape),
+    }
+    sample = {"images": np.zeros((*batch_shape, 8, 8, 1)), "bounding_boxes": boxes}
+    output = mapped(layers.MixUp(**XYXY), sample)["bounding_boxes"]
+    assert_array_equal(output["instance"], np.tile(ids, 2), strict=True)
+    assert_array_equal(output["image_id"], boxes["image_id"], strict=True)
+
+
+@pytest.mark.core
+def test_masks_with_their_instances_first_are_refused():
+    sample = {"images": np.zeros((6, 7, 3)), "segmentation_masks": np.ones((2, 6, 7))}
+    with pytest.raises(ValueError, match="instances must be channels"):
+        mapped(layers.RandomFlip(), sample)
+    unknown = datasets([sample], "unknown sizes", "channels_last")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="must be channels"):
+        unknown.map(layers.Resizing(4, 4)).get_single_element()

@@ -148,6 +148,29 @@ def test_colours_stay_in_the_value_range(low, high):
         assert_allclose(mapped(layer, in_range(colour)), in_range(expected), atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "low", "high"),
+    [
+        ("RandomContrast", {"factor": 0.2}, 0.8, 1.2),
+        ("RandomContrast", {"factor": (0, 0.2)}, 1, 1.2),
+        ("RandomColorJitter", {"contrast_factor": 0.2}, 0.8, 1.2),
+        ("RandomColorDegeneration", {"factor": 0.2}, 0.8, 1),
+        ("RandomSaturation", {"factor": 0.2}, 0, 0.25),
+    ],
+)
+def test_a_single_factor_has_its_documented_range(name, options, low, high):
+    images = np.tile(np.float32([[[150, 100, 100], [100, 150, 150]]]), (500, 1, 1, 1))
+    outputs = mapped(getattr(layers, name)(**options, seed=0), images)
+    # Each of these layers scales the gap between red and green.
+    scales = (outputs[:, 0, 0, 0] - outputs[:, 0, 0, 1]) / 50
+    assert_allclose((scales.min(), scales.max()), (low, high), atol=0.01)
+    assert len(np.unique(scales)) > 450
+
+
+def test_posterization_keeps_the_bits_that_it_is_told_to():
+    assert_array_equal(mapped(layers.RandomPosterization(4), PHOTO), PHOTO // 16 * 16)
+
+
 def test_solarization_takes_both_ends_of_its_factors():
     layer = layers.Solarization((0.1, 0.1), (0.5, 0.5))
     added = np.minimum(PHOTO + 25.5, 255)

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor, int32_vector
+from keras_tfdata_patch._fixes.layers import box_entries
 
 #: What rounding may leave of a distance of 0.
 _MARGIN = 1e-6
@@ -58,8 +59,8 @@ def move(
 ) -> Nest:
     """Gives each box the extent of what is left of it after all `transforms`.
 
-    As in Keras, a box of which nothing is left gets the label -1. One that had no
-    area is padding, and also keeps its numbers.
+    As in Keras, a box of which nothing is left gets the label -1. So does one that
+    had no area. If it had no positive number either, it is padding, and keeps them.
     """
     new_size = new_size or size
     convert, own = keras.utils.bounding_boxes.convert_format, layer.bounding_box_format
@@ -71,7 +72,8 @@ def move(
     within = _clip(corners, frame if new_size is size else _frame(size))
     moved, is_left = _extent(within, transforms, frame)
     moved = convert(tf.cast(moved, tf.float32), "xyxy", own, *new_size)
-    moved = tf.ensure_shape(tf.where(_has_area(corners), moved, given), given.shape)
+    is_box = has_area(corners) | tf.reduce_any(given > 0, axis=-1, keepdims=True)
+    moved = tf.ensure_shape(tf.where(is_box, moved, given), given.shape)
     is_left = tf.ensure_shape(is_left, given.shape[:-1])
     labels = _marked(as_tensor(bounding_boxes["labels"]), is_left)
     return {**bounding_boxes, "boxes": moved, "labels": labels}
@@ -86,7 +88,7 @@ def _clip(corners: Tensor, frame: Tensor) -> Tensor:
     return tf.minimum(tf.nn.relu(corners), tf.gather(frame, [2, 3, 2, 3]))
 
 
-def _has_area(corners: Tensor) -> Tensor:
+def has_area(corners: Tensor) -> Tensor:
     low, high = tf.split(corners, 2, axis=-1)
     return tf.reduce_all(high - low > _MARGIN, axis=-1, keepdims=True)
 
@@ -131,20 +133,19 @@ def _extent(
     left = _around(
         tf.where(is_corner, points, last), tf.where(is_corner, points, first)
     )
-    is_left = _has_area(left) & _has_area(corners)
+    is_left = has_area(left) & has_area(corners)
 
     # A box that has gone lies flat against the frame, as Keras leaves it.
     own_corners = tf.gather(points, lines[:4], axis=-2)
     gone = _clip(_around(own_corners, own_corners), frame)
-    gone = tf.where(_has_area(gone), tf.zeros_like(gone), gone)
+    gone = tf.where(has_area(gone), tf.zeros_like(gone), gone)
     return tf.where(is_left, _clip(left, frame), gone), tf.squeeze(is_left, -1)
 
 
 def _marked(labels: Tensor, is_left: Tensor) -> Tensor:
     if labels.dtype == tf.string:
         return labels
-    if labels.dtype.is_unsigned or labels.dtype.is_bool:
-        labels = tf.cast(labels, tf.int64)
+    labels = box_entries.signed(labels)
     if labels.shape.rank > is_left.shape.rank:
         is_left = tf.expand_dims(is_left, -1)
     return tf.where(is_left, labels, tf.cast(-1, labels.dtype))

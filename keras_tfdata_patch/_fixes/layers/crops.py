@@ -1,4 +1,4 @@
-"""Layers that keep a window of the image: the two crops, and `Resizing`."""
+"""Layers that keep a window of the image, or only some of its boxes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor
 from keras_tfdata_patch._fixes.images import layout
-from keras_tfdata_patch._fixes.layers import boxes
+from keras_tfdata_patch._fixes.layers import box_entries, boxes
 from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
 from keras_tfdata_patch._patching import Function
 
@@ -150,6 +150,24 @@ def resize_boxes(
     return boxes.move(layer, bounding_boxes, [transform], size, target)
 
 
+def keep_max_number(
+    original: Function,
+    layer: Layer,
+    bounding_boxes: Nest,
+    transformation: Any,
+    training: Any = True,
+) -> Any:
+    entries, limit = box_entries.of(bounding_boxes), layer.max_number
+    given, own = entries["boxes"], layer.bounding_box_format
+    corners = keras.utils.bounding_boxes.convert_format(given, own, "xyxy", 1, 1)
+    is_box = boxes.has_area(corners)[..., 0]
+    # Padding goes last, but only in a row that would otherwise lose a box.
+    loses = tf.reduce_any(is_box[:, limit:], axis=1, keepdims=True)
+    order = tf.argsort(tf.cast(loses & ~is_box, tf.int32), stable=True)[:, :limit]
+    kept = {key: tf.gather(x, order, batch_dims=1) for key, x in entries.items()}
+    return bounding_boxes | box_entries.padded(kept, limit, layer.fill_value)
+
+
 PATCHES = (
     method_patch(
         "RandomCrop",
@@ -184,5 +202,11 @@ PATCHES = (
         "transform_bounding_boxes",
         resize_boxes,
         "It zeroes padding, and rounds the margins of boxes unlike those of pixels.",
+    ),
+    method_patch(
+        "MaxNumBoundingBoxes",
+        "transform_bounding_boxes",
+        keep_max_number,
+        "It drops boxes while it keeps padding, and pads unsigned labels with a class.",
     ),
 )

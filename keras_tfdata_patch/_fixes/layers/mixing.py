@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor, shape_of
-from keras_tfdata_patch._fixes.images import layout, ragged
-from keras_tfdata_patch._fixes.layers import boxes
+from keras_tfdata_patch._fixes.images import layout
+from keras_tfdata_patch._fixes.layers import box_entries, boxes
 from keras_tfdata_patch._fixes.layers.methods import method_patch
 from keras_tfdata_patch._patching import Function
 
@@ -85,9 +85,8 @@ def paste_masks(
 
 def _rows(bounding_boxes: Nest, order: Tensor) -> Nest:
     """The boxes of each image in `order`, with all entries that are one per box."""
-    entries = {key: ragged.dense(as_tensor(x)) for key, x in bounding_boxes.items()}
-    order = tf.reshape(order, [-1])
-    return {key: tf.gather(x, order) for key, x in entries.items() if x.shape.rank > 1}
+    entries, order = box_entries.of(bounding_boxes), tf.reshape(order, [-1])
+    return {key: tf.gather(x, order) for key, x in entries.items()}
 
 
 def _joined(rows: Nest, order: Tensor) -> Nest:
@@ -111,7 +110,7 @@ def mix_boxes(
         return bounding_boxes
     others = tf.cast(as_tensor(transformation["permutation_order"]), tf.int32)
     order = tf.stack([tf.range(shape_of(others)[0]), others], axis=1)
-    return _joined(_rows(bounding_boxes, order), order)
+    return bounding_boxes | _joined(_rows(bounding_boxes, order), order)
 
 
 def tile_boxes(
@@ -133,7 +132,7 @@ def tile_boxes(
     tiles = boxes.move(
         layer, _rows(bounding_boxes, order), [transform], (height, width)
     )
-    return _joined(tiles, order)
+    return bounding_boxes | _joined(tiles, order)
 
 
 def refuse(

@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import as_tensor, shape_of
 from keras_tfdata_patch._fixes.images import layout
+from keras_tfdata_patch._fixes.layers.factors import with_documented_range
 from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
 from keras_tfdata_patch._patching import Function
@@ -66,11 +67,13 @@ def with_channels_last(
     return restore(original(layer, batch, *args, **kwargs))
 
 
-def with_own_data_format(
+def with_mended_parts(
     original: Function, layer: Layer, *args: Any, **kwargs: Any
 ) -> Any:
     parts = {
-        name: StandIn(getattr(layer, name), data_format=layer.data_format)
+        name: StandIn(
+            with_documented_range(getattr(layer, name)), data_format=layer.data_format
+        )
         for name in ("random_contrast", "random_saturation", "random_hue")
     }
     return original(StandIn(layer, **parts), *args, **kwargs)
@@ -129,8 +132,8 @@ PATCHES = (
     method_patch(
         "RandomColorJitter",
         "transform_images",
-        with_own_data_format,
-        "Its parts ignore its `data_format`.",
+        with_mended_parts,
+        "Its parts ignore its `data_format`, and misread a single factor.",
     ),
     method_patch(
         "RandomSaturation",

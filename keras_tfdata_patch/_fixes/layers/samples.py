@@ -10,25 +10,27 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import layer_internals
 from keras_tfdata_patch._core import context, eager_faults
-from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor
+from keras_tfdata_patch._fixes.common import shape_of
 from keras_tfdata_patch._fixes.images import colors, layout, ragged
-from keras_tfdata_patch._fixes.layers import precision
+from keras_tfdata_patch._fixes.layers import box_entries, factors, precision
 from keras_tfdata_patch._fixes.layers.methods import is_one_of
 from keras_tfdata_patch._patching import Function, Patch, around
 
-_MASKS = "segmentation_masks"
+_BOXES, _MASKS = "bounding_boxes", "segmentation_masks"
 _PICTURES = ("images", _MASKS)
 _MIX_IMAGES = "CutMix MixUp Mosaic"
 #: They measure their transforms in the pixels of the image.
 _COUNT_PIXELS = """CenterCrop RandAugment RandomCrop RandomElasticTransform
     RandomPerspective RandomRotation RandomTranslation"""
+_COUNT_FRACTIONS = "Mosaic RandomFlip RandomShear RandomZoom Resizing"
 
 
 @around
 def call(original: Function, layer: Layer, data: Nest, training: Any = True) -> Any:
     if not context.in_non_native_graph():
         return original(layer, data, training)
-    caller = precision.with_exact_annotations(layer)
+    caller = precision.with_exact_annotations(factors.with_documented_range(layer))
     on_dense = functools.partial(original, caller, training=training)
     token = colors.hues_are_wrapped.set(type(layer).__module__.startswith("keras."))
     try:
@@ -53,32 +55,58 @@ def _call_with_masks(on_dense: Function, layer: Layer, sample: dict[str, Nest]) 
         fault = "It takes a batch of masks that have no channel axis for one mask."
         eager_faults.note(type(layer).__name__, fault)
         masks = tf.expand_dims(masks, axis)
-    if masks.shape.rank == images.shape.rank and is_one_of(layer, _COUNT_PIXELS):
-        masks = _with_size_of(images, masks, layer)
+    if masks.shape.rank == images.shape.rank:
+        masks = _with_size_checked(images, masks, layer)
     outputs = on_dense(sample | {_MASKS: masks})
     return outputs | {_MASKS: tf.squeeze(outputs[_MASKS], axis)} if is_flat else outputs
 
 
-def _with_size_of(images: Tensor, masks: Tensor, layer: Layer) -> Tensor:
+def _with_size_checked(images: Tensor, masks: Tensor, layer: Layer) -> Tensor:
+    size, own = (layout.size_of(x, layer.data_format) for x in (images, masks))
+    if is_one_of(layer, _COUNT_PIXELS):
+        fits = _equal(own, size)
+    elif is_one_of(layer, _COUNT_FRACTIONS):
+        # Any size will do, but for a stack of instances: `(count, height, width)`.
+        fits = _equal(own, size) | (_equal(shape_of(masks)[-2:], size) ^ True)
+    else:
+        return masks
     message = (
-        f"Layer '{layer.name}' moves masks by as many pixels as their images, so both "
-        "must have one height and width. Put `Resizing` before it."
+        f"Layer '{layer.name}' needs masks and images of one height and width. Put "
+        "`Resizing` before it. The masks of several instances must be channels: "
+        "`keras.ops.moveaxis(masks, -3, -1)`."
     )
-    sizes = [layout.size_of(x, layer.data_format) for x in (images, masks)]
-    if any(map(tf.is_tensor, tf.nest.flatten(sizes))):
-        with tf.control_dependencies([tf.debugging.assert_equal(*sizes, message)]):
+    if tf.is_tensor(fits):
+        with tf.control_dependencies([tf.Assert(fits, [message])]):
             return tf.identity(masks)
-    if sizes[0] != sizes[1]:
+    if not fits:
         raise ValueError(f"{message} Received {images.shape} and {masks.shape}.")
     return masks
 
 
+def _equal(size: Any, other: Any) -> Any:
+    """A `bool` if both sizes are known, and otherwise a tensor."""
+    if any(map(tf.is_tensor, [*size, *other])):
+        return tf.reduce_all(tf.equal(size, other))
+    return list(size) == list(other)
+
+
 def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -> Any:
-    boxes = sample.get("bounding_boxes")
-    if isinstance(boxes, dict) and layer_internals.SWAPS_PADDED_SHAPES:
-        _pad(boxes)
-    if isinstance(boxes, dict) and isinstance(boxes.get("boxes"), tf.Tensor):
-        boxes["boxes"] = _with_four_columns(boxes["boxes"])
+    boxes: Any = sample.get(_BOXES)
+    if not box_entries.are_boxes(boxes):
+        return _call_on_pictures(on_dense, layer, sample)
+    boxes = box_entries.dense(boxes)
+    if sample["images"].shape.rank != 3:
+        return _call_on_pictures(on_dense, layer, sample | {_BOXES: boxes})
+    # Keras gives the boxes and labels of a single image a batch axis, but no others.
+    others = box_entries.of(boxes).keys() - {"boxes", "labels"}
+    boxes |= {key: boxes[key][None] for key in others}
+    outputs = _call_on_pictures(on_dense, layer, sample | {_BOXES: boxes})
+    moved = outputs[_BOXES]
+    moved |= {key: moved[key][0] for key in others & moved.keys()}
+    return outputs
+
+
+def _call_on_pictures(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -> Any:
     pictures = {key: sample[key] for key in _PICTURES if key in sample}
     if not any(map(ragged.is_ragged, pictures.values())):
         return on_dense(sample)
@@ -87,13 +115,12 @@ def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -
     if is_one_of(layer, _MIX_IMAGES):
         return _call_on_equal_sizes(on_dense, layer, sample)
     batch = pictures | {key: sample[key] for key in sample.keys() & {"labels"}}
-    if boxes is not None:
-        boxes = layer_internals.densify_boxes(boxes, is_batched=True)
-        batch["bounding_boxes"] = {key: boxes[key] for key in ("boxes", "labels")}
+    if _BOXES not in sample:
+        return sample | ragged.map_images(on_dense, batch)
+    boxes = sample[_BOXES]
+    batch[_BOXES] = box_entries.of(boxes) if box_entries.are_boxes(boxes) else boxes
     outputs = ragged.map_images(on_dense, batch)
-    if boxes is not None:
-        outputs["bounding_boxes"] = boxes | outputs["bounding_boxes"]
-    return sample | outputs
+    return sample | outputs | {_BOXES: boxes | outputs[_BOXES]}
 
 
 def _call_on_equal_sizes(
@@ -114,29 +141,14 @@ def _call_on_equal_sizes(
     return outputs
 
 
-def _pad(boxes: dict[str, Nest]) -> None:
-    corners: Any = boxes.get("boxes")
-    labels: Any = boxes.get("labels")
-    if ragged.is_ragged(corners) and ragged.is_ragged(labels):
-        boxes["boxes"] = corners.to_tensor(shape=[*corners.shape[:-1], 4])
-        boxes["labels"] = labels.to_tensor(-1)
-
-
-def _with_four_columns(boxes: TensorLike) -> TensorLike:
-    """Keras checks the number of columns with a Python `if`."""
-    if boxes.shape.rank and boxes.shape[-1] is None:
-        return tf.ensure_shape(boxes, [*boxes.shape[:-1], 4])
-    return boxes
-
-
 PATCHES = (
     Patch(
         f"{layer_internals.IMAGE_LAYERS}.base_image_preprocessing_layer"
         ":BaseImagePreprocessingLayer",
         "call",
         call,
-        reason="It refuses ragged images, misreads masks with no channel axis, and "
-        "computes annotations in half precision.",
+        reason="It refuses ragged images, misreads masks with no channel axis and "
+        "a single `factor`, and computes annotations in half precision.",
         while_tracing=True,
     ),
 )

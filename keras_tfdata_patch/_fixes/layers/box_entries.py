@@ -1,0 +1,69 @@
+"""The entries of `"bounding_boxes"` that have a row for each box, and their padding."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._core.aliases import Nest, Tensor, TensorLike
+from keras_tfdata_patch._fixes.images.ragged import is_ragged
+
+
+def are_boxes(value: Nest) -> bool:
+    """If not, Keras says what is wrong with them."""
+    boxes: Any = value.get("boxes") if isinstance(value, dict) else None
+    return bool(tf.is_tensor(boxes) and boxes.shape.rank in (2, 3))
+
+
+def of(bounding_boxes: dict[str, Nest]) -> dict[str, Tensor]:
+    """The boxes, their labels, and any such entry as `"area"` or `"is_crowd"`."""
+    *batch, count, _ = bounding_boxes["boxes"].shape
+
+    def has_rows(x: Nest) -> bool:
+        has_axis = tf.is_tensor(x) and (x.shape.rank or 0) > len(batch)
+        return bool(has_axis and x.shape[len(batch)] in (None, count))
+
+    return {k: x for k, x in bounding_boxes.items() if k == "labels" or has_rows(x)}
+
+
+def signed(labels: TensorLike) -> TensorLike:
+    """`labels` in a dtype that holds -1."""
+    lacks_sign = labels.dtype.is_unsigned or labels.dtype.is_bool
+    return tf.cast(labels, tf.int64) if lacks_sign else labels
+
+
+def _with_filler(key: str, x: TensorLike, for_boxes: int, for_labels: int) -> Any:
+    if key not in ("boxes", "labels") or x.dtype == tf.string:
+        return x, tf.zeros([], x.dtype)
+    x, number = (x, for_boxes) if key == "boxes" else (signed(x), for_labels)
+    return x, tf.cast(number, x.dtype)
+
+
+def dense(bounding_boxes: dict[str, Nest]) -> dict[str, Nest]:
+    """Pads ragged entries as Keras does: with zeros, and with the label -1.
+
+    Keras's own gives unsigned labels a class, and in older releases four labels
+    to each image.
+    """
+    entries = dict(bounding_boxes)
+    for key, x in bounding_boxes.items():
+        if is_ragged(x):
+            x, filler = _with_filler(key, x, 0, -1)
+            columns = 4 if key == "boxes" and x.shape[-1] is None else x.shape[-1]
+            entries[key] = x.to_tensor(filler, shape=[*x.shape[:-1], columns])
+    # Keras checks the number of columns with a Python `if`.
+    shape = entries["boxes"].shape
+    if shape[-1] is None:
+        entries["boxes"] = tf.ensure_shape(entries["boxes"], [*shape[:-1], 4])
+    return entries
+
+
+def padded(batch: dict[str, Tensor], count: int, fill_value: int) -> dict[str, Tensor]:
+    """Gives each image `count` rows in each entry."""
+    entries = {}
+    for key, x in batch.items():
+        x, filler = _with_filler(key, x, fill_value, fill_value)
+        widths = [[0, 0]] * x.shape.rank
+        widths[1] = [0, count - tf.shape(x)[1]]
+        shape = [x.shape[0], count, *x.shape[2:]]
+        entries[key] = tf.ensure_shape(tf.pad(x, widths, constant_values=filler), shape)
+    return entries
