@@ -1,12 +1,16 @@
 """All rules about dtypes: how they promote, narrow and widen."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import DType, TensorLike
+from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core.aliases import DType, Layer, TensorLike
 from keras_tfdata_patch._native import native
 
 #: What a backend without 64 bits makes of each dtype that has them.
@@ -20,6 +24,8 @@ NARROWED = {
 #: A dtype's name, or `int` or `float` if the other operand sets the width.
 Kind = str | type
 
+_in_compute_dtype = contextvars.ContextVar("in_compute_dtype", default=False)
+
 
 def is_number(dtype: DType) -> bool:
     return bool(dtype.is_numeric or dtype.is_bool)
@@ -29,6 +35,26 @@ def is_64_bit(value: object) -> bool:
     """Whether `value` names a 64-bit dtype, or is a `tf.Tensor` that has one."""
     dtype = getattr(value, "dtype", None) if tf.is_tensor(value) else value
     return isinstance(dtype, str | tf.DType) and dtype in tuple(NARROWED)
+
+
+def widens_floats(value: TensorLike) -> bool:
+    """Whether `value` is a tensor that makes float64 of the floats that it meets."""
+    if not (tf.is_tensor(value) and is_64_bit(value)):
+        return False
+    return not (_in_compute_dtype.get() and value.dtype.is_integer)
+
+
+@contextlib.contextmanager
+def within(layer: Layer) -> Iterator[None]:
+    """Has `Dense`, `LSTM` and their kin compute in their own dtype, even on int64."""
+    runs_own_code = type(layer).__module__.startswith("keras.") and not isinstance(
+        layer, keras.Model | keras.layers.Lambda | keras_internals.KerasDataLayer
+    )
+    token = _in_compute_dtype.set(runs_own_code)
+    try:
+        yield
+    finally:
+        _in_compute_dtype.reset(token)
 
 
 def narrow(value: TensorLike) -> TensorLike:

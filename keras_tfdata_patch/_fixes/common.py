@@ -33,7 +33,9 @@ def is_dense(x: TensorLike) -> bool:
 
 def promoted(*values: TensorLike) -> list[Any]:
     """`values` as tensors of one dtype. A Python number takes the others' width."""
-    has_64_bits = any(map(dtypes.is_64_bit, values)) and context.in_non_native_graph()
+    has_64_bits = (
+        any(map(dtypes.widens_floats, values)) and context.in_non_native_graph()
+    )
     values = tuple(x if type(x) in (int, float) else as_tensor(x) for x in values)
     kinds: list[Any] = [x.dtype.name if tf.is_tensor(x) else type(x) for x in values]
     dtype = keras.backend.result_type(*kinds)

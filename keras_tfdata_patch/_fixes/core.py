@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context
+from keras_tfdata_patch._core import context, dtypes
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
     as_tensor,
@@ -139,6 +139,18 @@ def _from_the_start(indices: Tensor, sizes: Tensor) -> Tensor:
     return tf.where(indices < 0, indices + tf.cast(sizes, indices.dtype), indices)
 
 
+def _with_updates(inputs: TensorLike, updates: TensorLike) -> tuple[Tensor, Tensor]:
+    """Both in the dtype of `inputs`, which widens from 32 bits for 64-bit updates."""
+    inputs = as_tensor(inputs)
+    if dtypes.widens_floats(updates) and context.in_non_native_graph():
+        if inputs.dtype == tf.float32 or (inputs.dtype, updates.dtype) == (
+            tf.int32,
+            tf.int64,
+        ):
+            inputs, updates = promoted(inputs, updates)
+    return inputs, as_tensor(updates, inputs.dtype)
+
+
 def _scattered(indices: TensorLike, values: Tensor, sizes: Tensor) -> list[Tensor]:
     """Indices that TensorFlow takes, and one value for each place that they name."""
     indices = _from_the_start(tf.cast(as_tensor(indices), tf.int64), sizes)
@@ -165,8 +177,8 @@ def _scatter_update(
     **kwargs: Any,
 ) -> Any:
     """As `scatter`. Nor does Keras cast the updates."""
-    inputs = as_tensor(inputs)
-    places = _scattered(indices, as_tensor(updates, inputs.dtype), tf.shape(inputs))
+    inputs, updates = _with_updates(inputs, updates)
+    places = _scattered(indices, updates, tf.shape(inputs))
     return original(inputs, *places, *args, **kwargs)
 
 
@@ -187,8 +199,7 @@ def _slice_update(
     _: Function, inputs: TensorLike, start_indices: Any, updates: TensorLike
 ) -> Any:
     """Keras's XLA op compiles anew for each shape, and takes a negative start for 0."""
-    inputs = as_tensor(inputs)
-    updates = as_tensor(updates, inputs.dtype)
+    inputs, updates = _with_updates(inputs, updates)
     start, room = int32_vector(start_indices), tf.shape(inputs) - tf.shape(updates)
     start = tf.clip_by_value(_from_the_start(start, tf.shape(inputs)), 0, room)
     margins = tf.stack([start, room - start], axis=1)

@@ -7,6 +7,7 @@ are a minute apart are the same number.
 import math
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -15,16 +16,29 @@ from keras_tfdata_patch._core.aliases import Layer, Tensor, TensorLike
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
 from keras_tfdata_patch._patching import Function, Patch, around
 
+_LAYERS = (
+    keras.layers.Discretization,
+    keras.layers.Normalization,
+    keras.layers.Rescaling,
+)
+
 
 def _has_64_bits(inputs: TensorLike) -> bool:
     return dtypes.is_64_bit(inputs) and context.in_non_native_graph()
+
+
+def _reads_64_bits(layer: Layer) -> bool:
+    while isinstance(layer, keras.Sequential) and layer.layers:
+        layer = layer.layers[0]
+    return isinstance(layer, _LAYERS)
 
 
 def _leave_casting_to_call(_: None) -> property:
     """`autocast`, which is off in a pipeline."""
 
     def get(layer: Layer) -> bool:
-        return vars(layer)["autocast"] and not context.in_non_native_graph()
+        is_off = context.in_non_native_graph() and _reads_64_bits(layer)
+        return vars(layer)["autocast"] and not is_off
 
     def set_(layer: Layer, value: bool) -> None:
         vars(layer)["autocast"] = value
@@ -73,7 +87,19 @@ def _discretize(original: Function, layer: Layer, inputs: TensorLike) -> Any:
     return original(layer, inputs)
 
 
+@around
+def _call_in_turn(
+    original: Function, model: Layer, inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """`Sequential.call`, without the float32 `Input` that it has made for itself."""
+    if _has_64_bits(inputs) and _reads_64_bits(model) and model._functional:
+        if inputs.shape.rank == len(model.inputs[0].shape):
+            model = StandIn(model, _functional=None)
+    return original(model, inputs, *args, **kwargs)
+
+
 _CALLS = {
+    "keras:Sequential": _call_in_turn,
     "keras.layers:Discretization": _discretize,
     "keras.layers:Normalization": _normalize,
     "keras.layers:Rescaling": _rescale,

@@ -176,8 +176,13 @@ def _full(original: Function, shape: Any, fill_value: Any, dtype: Any = None) ->
 
 @fixes("numpy", "round", wrong_by_numpy=True)
 def _round(original: Function, x: TensorLike, decimals: int = 0) -> Any:
-    """To tens or hundreds, Keras rounds an int64 by way of float32."""
-    if not (tf.is_tensor(x) and x.dtype == tf.int64 and decimals < 0):
+    """Keras rounds a 64-bit value by way of float32."""
+    if not (decimals and dtypes.is_64_bit(x)):
+        return original(x, decimals)
+    if x.dtype.is_floating:
+        unit = 10.0 ** abs(decimals)
+        return tf.round(x * unit) / unit if decimals > 0 else tf.round(x / unit) * unit
+    if decimals > 0 or not x.dtype.is_integer:
         return original(x, decimals)
     unit = 10**-decimals
     count, rest = x // unit, x % unit

@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._core import dtypes
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor, shape_of
+from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, shape_of
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function
 
@@ -56,6 +57,18 @@ def _float_draw(original: Function, *args: Any, **kwargs: Any) -> Any:
     return original(**given)
 
 
+@fixes("random", "normal", "truncated_normal", "uniform", wrong_by_numpy=True)
+def _draw_around_64_bits(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Keras cuts the parameters to `floatx`. The draw itself needs no more bits."""
+    given = arguments_of(original, *args, **kwargs)
+    names = ("minval", "maxval") if "minval" in given else ("mean", "stddev")
+    if given["dtype"] or not any(dtypes.widens_floats(given[name]) for name in names):
+        return original(*args, **kwargs)
+    offset, scale = (as_tensor(given.pop(name), tf.float64) for name in names)
+    scale = scale - offset if "minval" in names else scale
+    return offset + scale * tf.cast(original(**given), tf.float64)
+
+
 @fixes("random", "categorical", wrong_by_numpy=True)
 def _categorical(
     original: Function, logits: TensorLike, num_samples: Any, *args: Any, **kwargs: Any
@@ -79,6 +92,11 @@ def _randint(
 ) -> Any:
     """Keras needs unequal scalar bounds, of the very dtype that it draws in."""
     working = tf.int32 if tf.as_dtype(dtype) == tf.int32 else tf.int64
+    for bound in filter(dtypes.widens_floats, (minval, maxval)):
+        if working == tf.int32:
+            fits = tf.reduce_all(tf.abs(bound) <= tf.int32.max)
+            message = "A bound of `randint` is beyond int32. Pass int64 as `dtype`."
+            tf.debugging.Assert(fits, [message])
     low, high = (as_tensor(bound, working) for bound in (minval, maxval))
     if not (low.shape.rank or high.shape.rank):
         high += tf.cast(tf.equal(low, high), working)

@@ -76,7 +76,8 @@ def _stft(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 def _centered(window: Any, length: int, size: int, dtype: DType) -> Tensor:
     if isinstance(window, str) and not native.is_foreign:  # As its `stft` takes it.
-        window = getattr(tf.signal, f"{window}_window")(length)
+        make = tf.signal.hann_window if window == "hann" else tf.signal.hamming_window
+        window = make(length)
     window = tf.ensure_shape(as_tensor(_periodic(window, length), dtype), [length])
     before = (size - length) // 2
     return tf.pad(window, [[before, size - length - before]])

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import context, errors, scopes, tensors
+from keras_tfdata_patch._core import context, dtypes, errors, scopes, tensors
 from keras_tfdata_patch._core.aliases import Layer
 from keras_tfdata_patch._core.context import LayerKind, Mode, NativeCall
 from keras_tfdata_patch._fixes.layers import precision
@@ -101,6 +101,7 @@ def _call_as_tensorflow(
     try:
         with (
             context.changed(layer=kind),
+            dtypes.within(layer),
             precision.sparing_annotations(layer, args, kwargs),
         ):
             outputs = original(layer, *args, **kwargs)

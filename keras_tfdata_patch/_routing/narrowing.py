@@ -5,6 +5,7 @@ knowing what the result will meet. So the result's 64 bits are kept beside it,
 for a 64-bit element to find.
 """
 
+import hashlib
 import weakref
 from typing import Any
 
@@ -16,8 +17,8 @@ from keras_tfdata_patch._core import dtypes, scopes, tensors
 from keras_tfdata_patch._core.aliases import Nest, TensorLike
 from keras_tfdata_patch._native import native
 
-#: What each tensor would be with 64 bits, and its count of writes, by its `id`.
-_sources: dict[int, tuple[np.ndarray[Any, Any], object]] = {}
+#: What each tensor would be with 64 bits, and the digest of what it is, by its `id`.
+_sources: dict[int, tuple[np.ndarray[Any, Any], bytes]] = {}
 
 
 def would_wrap(arguments: Nest) -> bool:
@@ -81,13 +82,19 @@ def note(tensor: TensorLike, precise: TensorLike) -> None:
     dtype = keras.backend.standardize_dtype(tensor.dtype)
     is_same = dtype in (precise.dtype.name, dtypes.NARROWED.get(precise.dtype.name))
     if is_same and tuple(precise.shape) == tuple(tensor.shape):
-        _sources[id(tensor)] = precise.numpy(), native.count_writes(tensor)
+        _sources[id(tensor)] = precise.numpy(), _digest(tensor)
         weakref.finalize(tensor, _sources.pop, id(tensor), None)
 
 
 def restored(leaf: TensorLike) -> TensorLike:
     """`leaf` with its 64 bits, unless it has been written in place since."""
-    source, writes = _sources.get(id(leaf), (None, None))
-    if source is None or writes != native.count_writes(leaf):
+    source, digest = _sources.get(id(leaf), (None, None))
+    if source is None or digest != _digest(leaf):
         return leaf
     return tensors.eager_constant(source)
+
+
+def _digest(tensor: TensorLike) -> bytes:
+    if not tensors.is_foreign(tensor):
+        return b""  # A graph tensor cannot be written.
+    return hashlib.blake2b(tensors.to_numpy(tensor).tobytes()).digest()

@@ -51,7 +51,7 @@ _signature = functools.cache(inspect.signature)
 
 
 def is_64_bit_element(leaf: TensorLike) -> bool:
-    return dtypes.is_64_bit(leaf) and counterparts.of(leaf) is None
+    return dtypes.widens_floats(leaf) and counterparts.of(leaf) is None
 
 
 def dtype_of(leaves: Sequence[TensorLike]) -> DType:

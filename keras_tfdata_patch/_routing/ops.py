@@ -121,14 +121,16 @@ def _has_lost_bits(result: Any, twin: Function, arguments: Nest) -> bool:
 
 def _note_64_bits(result: Any, twin: Function, args: Any, kwargs: Any) -> None:
     """Computes a native `result` once more, without narrowing the arguments."""
-    # If TensorFlow refuses a call that works natively, the native result stands.
-    with _eagerly(), contextlib.suppress(Exception):
+    with _eagerly():
         args, kwargs = operands.prepared(twin, args, kwargs, as_64_bit=True)
         args, kwargs = tensors.map_leaves(tensors.to_tensorflow, (args, kwargs))
-        with context.changed(mode=Mode.TENSORFLOW):
-            precise = registry.fixed(twin)(*args, **kwargs)
-        for pair in zip(tensors.leaves(result), tensors.leaves(precise), strict=True):
-            narrowing.note(*pair)
+        try:
+            with context.changed(mode=Mode.TENSORFLOW):
+                precise = registry.fixed(twin)(*args, **kwargs)
+        except (AttributeError, TypeError, ValueError, tf.errors.OpError):
+            return  # The call works natively, so its result stands.
+    for pair in zip(tensors.leaves(result), tensors.leaves(precise), strict=False):
+        narrowing.note(*pair)
 
 
 def _dtype_argument(args: Any, kwargs: dict[str, Any]) -> Any:

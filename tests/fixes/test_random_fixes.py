@@ -12,19 +12,19 @@ pytestmark = pytest.mark.core
 
 
 @pytest.mark.parametrize(
-    ("draw", "mean"),
+    ("draw", "mean", "dtype"),
     [
-        (lambda n, two: keras.random.normal((n, 2), two, two), 2),
-        (lambda n, two: keras.random.truncated_normal((n, 2), two, two), 2),
-        (lambda n, two: keras.random.uniform((n, 2), two, 3 * two), 4),
-        (lambda n, two: keras.random.gamma((n, 2), two), 2),
-        (lambda n, two: keras.random.beta((n, 2), two, 3 * two), 0.25),
-        (lambda n, two: keras.random.binomial((n, 2), 5 * two, 0.3), 3),
+        (lambda n, two: keras.random.normal((n, 2), two, two), 2, "float64"),
+        (lambda n, two: keras.random.truncated_normal((n, 2), two, two), 2, "float64"),
+        (lambda n, two: keras.random.uniform((n, 2), two, 3 * two), 4, "float64"),
+        (lambda n, two: keras.random.gamma((n, 2), two), 2, "float32"),
+        (lambda n, two: keras.random.beta((n, 2), two, 3 * two), 0.25, "float32"),
+        (lambda n, two: keras.random.binomial((n, 2), 5 * two, 0.3), 3, "float32"),
     ],
 )
-def test_draw_with_int64_sizes_and_parameters(draw, mean):
+def test_draw_with_int64_sizes_and_parameters(draw, mean, dtype):
     values = mapped(draw, (np.int64(20_000), np.int64(2)))
-    assert (values.shape, values.dtype) == ((20_000, 2), np.float32)
+    assert (values.shape, values.dtype) == ((20_000, 2), dtype)
     assert_allclose(values.mean(), mean, rtol=0.03)
 
 

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import Dataset, foreign_only, mapped
+from helpers import Dataset, foreign_only, mapped, only_on
 from keras import layers, ops
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -56,6 +56,39 @@ def assert_like_numpy(fn, array):
 )
 def test_64_bit_element_keeps_its_bits(fn, element):
     assert_like_numpy(fn, element)
+
+
+@pytest.mark.parametrize("element", [SECONDS, STARTS], ids=["int64", "float64"])
+def test_keras_composes_ops_of_64_bit_constants(element):
+    limits = 1.7e9 + 1, 1.7e9 + 70
+    counts = mapped(lambda t: ops.histogram(t, 2, limits)[0], element)
+    assert_array_equal(counts, np.histogram(element, 2, limits)[0])
+
+
+@pytest.mark.parametrize("element", [SECONDS * 1000, STARTS], ids=["int64", "float64"])
+def test_updates_widen_what_they_go_into(element):
+    def fn(t):
+        zeros = ops.zeros(3, "int32" if t.dtype.is_integer else None)
+        return ops.slice_update(zeros, [0], t), ops.scatter_update(
+            zeros, [[0], [1], [2]], t
+        )
+
+    for actual in mapped(fn, element):
+        assert_array_equal(actual, element, strict=True)
+
+
+def test_draws_between_64_bit_bounds():
+    draws = mapped(lambda t: keras.random.uniform((99,), t[0], t[2]) - t[0], STARTS)
+    assert 0 <= draws.min() < 15 and 45 < draws.max() < 60
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Pass int64 as `dtype`"):
+        mapped(lambda t: keras.random.randint((), t[0], t[2]), SECONDS * 1000)
+
+
+@pytest.mark.parametrize("layer", [layers.Dense, layers.GRU])
+def test_layer_with_weights_computes_int64_in_its_own_dtype(layer):
+    counts, layer = np.int64([[[1], [2]]]), layer(2)
+    expected = mapped(layer, counts.astype("float32"))
+    assert_allclose(mapped(layer, counts), expected, rtol=1e-6, strict=True)
 
 
 def test_64_bit_index_widens_nothing():
@@ -164,6 +197,7 @@ def test_features_keep_their_bits_until_they_are_scaled_or_binned(element):
     rescale = layers.Rescaling(0.5, offset=-0.85e9)
     for layer, expected in (
         (normalize, np.float32((column - (1.7e9 + 30)) / 10)),
+        (keras.Sequential([normalize]), np.float32((column - (1.7e9 + 30)) / 10)),
         (rescale, np.float32((column - 1.7e9) / 2)),
         (layers.Discretization(EDGES), np.int32(np.digitize(column, EDGES))),
     ):
@@ -202,3 +236,11 @@ def test_feature_space_takes_64_bit_columns():
     assert encoded.dtype == np.float32
     assert sorted(encoded[:, :4].argmax(1)) == [1, 2, 3]
     assert encoded[:, 4:].tolist() == [[1, 0], [2, 3], [1, 6]]
+
+
+@only_on("torch")
+def test_constant_that_is_written_in_place_has_its_new_value():
+    def fn(t):
+        return t - ops.convert_to_tensor(STARTS).zero_()
+
+    assert_array_equal(mapped(fn, STARTS), STARTS)

@@ -277,6 +277,33 @@ def test_numpy_mode_keeps_its_rules():
     """)
 
 
+@pytest.mark.slow
+@pytest.mark.once
+def test_draws_are_the_same_in_numpy_mode():
+    run_python("""
+        import keras, keras_tfdata_patch, numpy as np, tensorflow as tf
+
+        def draws():
+            seed = keras.random.SeedGenerator(1)
+
+            def draw(_):
+                ids = keras.random.randint((2,), [0, 5], [9, 7], seed=seed)
+                return ids * keras.random.beta((2,), 0.1, 0.1, seed=seed)
+
+            def nested(count):
+                return tf.data.Dataset.range(count).map(draw)
+
+            dataset = tf.data.Dataset.range(4).shard(2, 1).flat_map(nested).repeat(2)
+            return np.stack(list(dataset.as_numpy_iterator()))
+
+        expected = draws()
+        tf.experimental.numpy.experimental_enable_numpy_behavior(
+            dtype_conversion_mode="all"
+        )
+        np.testing.assert_allclose(draws(), expected, rtol=1e-6)
+    """)
+
+
 # Random operators on random operands.
 
 OPS = {
