@@ -70,7 +70,9 @@ class Shuffle:
 
     def _locate(self, order: Order) -> tuple[int, int]:
         """What to mix into the seed, and the first pass."""
-        if self._is_stored or not order.read:
+        if self._is_stored:  # Any iterator may be the one that fills the cache.
+            return 0, 0
+        if not order.read:
             return 0, order.peeked
         per_read, per_unread = self._passes
         first = order.peeked + order.read * per_read + order.unread * per_unread

@@ -1,12 +1,10 @@
 """`fit` tells a pipeline its epoch, so that a resumed run is the unbroken run."""
 
-import signal
-
 import keras
 import pytest
 import tensorflow as tf
 from drawing import are_distinct, drawer, draws
-from helpers import NATIVE, ROOT, Dataset, only_on, run_python
+from helpers import NATIVE, Dataset, only_on
 
 from keras_tfdata_patch import set_epoch
 
@@ -104,33 +102,3 @@ def test_resumes_under_a_distribution():
 
     whole = losses()
     assert are_distinct(whole) and losses(initial_epoch=1) == whole[1:]
-
-
-def train(folder, *callbacks, calls=None):
-    model, backup = linear_model(), keras.callbacks.BackupAndRestore(str(folder))
-    fit(model, rows(calls=calls).prefetch(2), epochs=4, callbacks=[backup, *callbacks])
-    return b"".join(weight.tobytes() for weight in model.get_weights())
-
-
-KILLED = """
-import os, signal, sys
-import keras, keras_tfdata_patch
-from test_fitting import train
-
-def kill(epoch, logs):
-    if epoch == 2:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-train(sys.argv[1], keras.callbacks.LambdaCallback(on_epoch_begin=kill), calls=8)
-"""
-
-
-@pytest.mark.process
-def test_killed_run_ends_with_the_weights_of_the_unbroken_one(tmp_path):
-    folders = f"{ROOT}/tests:{ROOT}/tests/datasets"
-    result = run_python(KILLED, tmp_path / "killed", check=False, PYTHONPATH=folders)
-    assert result.returncode == -signal.SIGKILL, result.stderr
-    begun = []
-    note = keras.callbacks.LambdaCallback(on_epoch_begin=lambda i, _: begun.append(i))
-    assert train(tmp_path / "killed", note) == train(tmp_path / "unbroken")
-    assert begun == [2, 3]

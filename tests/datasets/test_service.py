@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from drawing import are_distinct, draws, noise, op_determinism
+from drawing import are_distinct, drawer, draws, noise, op_determinism
 from helpers import Dataset, collect, count_distinct, to_numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -97,6 +97,29 @@ def test_workers_draw_apart_in_datasets_inside_datasets(target, kind):
     }[kind]()
     rows = draws(distributed(dataset, target))
     assert are_distinct(rows) and len(rows) == 12
+
+
+@pytest.mark.filterwarnings("ignore:To make it possible to preserve")
+@pytest.mark.parametrize("how", ["argument", "captured", "made_inside"])
+def test_workers_draw_apart_when_a_tf_function_distributes(target, how):
+    weight, draw = keras.Variable(5.0), drawer()
+
+    def make():
+        return Dataset.range(3).map(lambda _: draw() + weight)
+
+    def read(dataset):
+        shared = dataset.apply(service.distribute("parallel_epochs", target))
+        return shared.batch(9).get_single_element()
+
+    dataset = make()
+    function, arguments = {
+        "argument": (read, [dataset]),
+        "captured": (lambda: read(dataset), []),
+        "made_inside": (lambda: read(make()), []),
+    }[how]
+    with pytest.warns(UserWarning, match="no seed can repeat them"):
+        rows = draws(tf.function(function)(*arguments))
+    assert are_distinct(rows) and len(rows) == 6 and np.min(rows) >= 5
 
 
 def test_workers_draw_apart_under_op_determinism():

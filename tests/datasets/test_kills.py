@@ -1,0 +1,86 @@
+"""A `fit` that is killed at any moment ends as the unbroken one, bit for bit."""
+
+import contextlib
+import random
+import signal
+import warnings
+
+import pytest
+from helpers import ROOT, run_python
+from scripts import Killed, Script, moments
+
+slow = pytest.mark.slow
+
+
+def unbroken(script, folder, **options):
+    with moments() as (reach, seen):
+        return script.run(folder / "unbroken", reach, **options), seen
+
+
+def kill(script, folder, moment, **options):
+    """Returns whether the run was still going at that moment."""
+    with moments(moment) as (reach, _), contextlib.suppress(Killed):
+        script.run(folder / "broken", reach, **options)
+        return False
+    return True
+
+
+def check_resumes(script, folder, expected, **options):
+    with moments() as (reach, seen), warnings.catch_warnings(record=True) as caught:
+        weights, logs = script.run(folder / "broken", reach, **options)
+    assert weights == expected[0], script
+    assert logs in ({}, expected[1]), script
+    assert not (folder / "broken" / "backup").exists()
+    return seen, any("again and drops" in str(x.message) for x in caught)
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(x, marks=() if x < 2 else slow) for x in range(40)]
+)
+def test_random_script_that_is_killed(seed, tmp_path):
+    script, pick = Script.from_seed(seed), random.Random(-seed)
+    expected, all_moments = unbroken(script, tmp_path)
+    first = pick.randint(len(all_moments) // 4, len(all_moments) * 3 // 4)
+    assert kill(script, tmp_path, first)
+    if seed % 3 == 2:  # A resumed run can be killed too.
+        assert kill(script, tmp_path, len(all_moments) // 8 + 1)
+    seen, has_skipped = check_resumes(script, tmp_path, expected)
+    assert not (has_skipped and script.has_checkpoints), script
+    if script.save_freq == 1 and script.fits == 1:
+        assert seen.count("step") <= all_moments[first:].count("step") + 2
+
+
+@pytest.mark.process
+@pytest.mark.parametrize(
+    ("seed", "kind"),
+    [
+        (3, "move"),
+        pytest.param(4, "write", marks=slow),
+        pytest.param(5, "step", marks=slow),
+        pytest.param(6, "move", marks=slow),
+    ],
+)
+def test_random_script_that_gets_sigkill(seed, kind, tmp_path):
+    script = Script.from_seed(seed)
+    expected, seen = unbroken(script, tmp_path)
+    places = [place for place, name in enumerate(seen, 1) if name == kind]
+    moment = random.Random(seed).choice(places[len(places) // 3 :])
+    result = run_python(
+        ROOT / "tests/datasets/scripts.py",
+        *(seed, tmp_path / "broken", moment),
+        check=False,
+        PYTHONPATH=f"{ROOT}:{ROOT}/tests",
+    )
+    assert result.returncode == -signal.SIGKILL, result.stderr
+    resumed, _ = check_resumes(script, tmp_path, expected)
+    assert len(resumed) < len(seen)
+
+
+@slow
+def test_kill_at_each_moment_of_a_backup(tmp_path):
+    script = Script(stages=("shuffle", "repeat", "noise"), steps_per_epoch=4)
+    expected, seen = unbroken(script, tmp_path)
+    second = seen.index("write", seen.index("write") + 1)
+    for moment in range(second + 1, seen.index("step", second) + 2):
+        assert kill(script, tmp_path, moment)
+        check_resumes(script, tmp_path, expected)
