@@ -69,6 +69,11 @@ class Backups(keras.callbacks.Callback):
         self._opening: dict[str, Any] = {}
         #: A backup that waits for its epoch's end, and the step of one that is staged.
         self._is_due, self._staged_at = False, 0
+        #: Callbacks that come after the keeper may change what it has just saved.
+        #: Once they have done so, backups wait for them.
+        self._is_followed = self._waits = False
+        #: How to write the backup that they may outdate, and its state's checksum.
+        self._open: tuple[Callable[[], None], int | None] | None = None
         self._saved: dict[str, Any] | None = None
         self._cursor_state: dict[str, Any] | None = None
 
@@ -96,7 +101,7 @@ class Backups(keras.callbacks.Callback):
         self.model._initial_epoch = None  # Keras would start the next `fit` there too.
 
     def join(self, callbacks: list[Any]) -> list[Any]:
-        """Puts the keeper after the callbacks whose state it keeps, and us after it."""
+        """Puts the keeper after the callbacks whose state it keeps, and us last."""
         self._callbacks = callbacks
         last = max(
             place
@@ -104,7 +109,9 @@ class Backups(keras.callbacks.Callback):
             if callback is self._keeper or training_state.has_state(callback)
         )
         before = [x for x in callbacks[: last + 1] if x is not self._keeper]
-        return [*before, self._keeper, self, *callbacks[last + 1 :]]
+        later = callbacks[last + 1 :]
+        self._is_followed = any(map(training_state.may_write, later))
+        return [*before, self._keeper, *later, self]
 
     @property
     def _is_kept(self) -> bool:
@@ -115,6 +122,21 @@ class Backups(keras.callbacks.Callback):
     # Saving.
 
     def save(self, save_model: Callable[[], None]) -> None:
+        if self._waits:
+            self._open = save_model, None
+            return
+        self._write(save_model)
+        if self._is_followed:
+            self._open = save_model, training_state.checksum(self.model)
+
+    def _after_callbacks(self) -> None:
+        if self._open:
+            (save_model, checksum), self._open = self._open, None
+            if self._waits or checksum != training_state.checksum(self.model):
+                self._waits = True
+                self._write(save_model)
+
+    def _write(self, save_model: Callable[[], None]) -> None:
         if self._keeper._current_epoch > self._calendar.epoch:
             self._done = 0
         steps, done = self.steps, self._done
@@ -161,6 +183,7 @@ class Backups(keras.callbacks.Callback):
             "seen": seen,
             "cursor": cursor,
             "opening": self._opening,
+            "waits": self._waits,
         }
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -168,12 +191,14 @@ class Backups(keras.callbacks.Callback):
         self._calendar.training.on_open = self._on_open
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._after_callbacks()
         if self._staged_at < self._done:
             self._commit()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._is_due or self._staged_at:
             self._keeper._save_model()
+        self._after_callbacks()
 
     def on_train_end(self, logs: Any = None) -> None:
         if self._keeper.delete_checkpoint:
@@ -202,6 +227,7 @@ class Backups(keras.callbacks.Callback):
             pairs = itertools.zip_longest(saved["input"], self._input, fillvalue="none")
             then, now = next((a, b) for a, b in pairs if a != b)
             raise self._misfit(f"it had `{then}` where this one has `{now}`")
+        self._waits = saved["waits"]
         self._calendar.set_state(saved["calendar"], goes_on=bool(saved["seen"]))
         training_state.set_state(self.model, self._callbacks, saved["training"])
         if saved["input"] == self._input:

@@ -64,7 +64,7 @@ class _Place:
     is_stored: bool = False
     stored_view: int = 0
     #: A snapshot gives all stages before it weights that never change.
-    is_pinned: bool = False
+    has_fixed_weights: bool = False
     #: It is sent to another device, where its position could not be set.
     is_exported: bool = False
 
@@ -178,7 +178,7 @@ class Instance:
             return items
         source = captures.source_of(value)
         if isinstance(source, Stage) and (
-            place.is_pinned or is_needed(source, self.epoch)
+            place.has_fixed_weights or is_needed(source, self.epoch)
         ):
             copies = self._copies.setdefault((source, place), [])
             if len(copies) < _MOST_COPIES or self._is_old:
@@ -207,7 +207,7 @@ class Instance:
             shard = given["num_workers"], given["index"]
             place = dataclasses.replace(place, shards=place.shards | {shard})
         if stage.name == "snapshot_dataset_v2" and stage.leaves:
-            place = dataclasses.replace(place, is_pinned=True)
+            place = dataclasses.replace(place, has_fixed_weights=True)
         later_shards = place.later_shards | shard_of(stage.name, given)
         is_key_zip = any(isinstance(leaf, KeyStream) for leaf in stage.leaves)
         for name, value in stage.arguments.items():

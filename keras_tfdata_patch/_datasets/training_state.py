@@ -1,6 +1,8 @@
 """What decides the next steps of `fit`, beside its data and the weights."""
 
+import pickle
 import random
+import zlib
 from typing import Any
 
 import keras
@@ -54,6 +56,20 @@ def _names_of_state(callback: Any) -> list[str]:
 
 def has_state(callback: Any) -> bool:
     return bool(_names_of_state(callback))
+
+
+def may_write(callback: Any) -> bool:
+    """Whether it runs code that is not Keras's own."""
+    is_theirs = not type(callback).__module__.startswith("keras.")
+    return is_theirs or isinstance(callback, keras.callbacks.LambdaCallback)
+
+
+def checksum(model: Model) -> int:
+    """Of all variables and generators, to see whether a callback has changed one."""
+    result = zlib.crc32(pickle.dumps(get_state(model, [])))
+    for variable in (*model.weights, *getattr(model.optimizer, "variables", ())):
+        result = zlib.crc32(_values([variable])[0].tobytes(), result)
+    return result
 
 
 def get_state(model: Model, callbacks: list[Any]) -> dict[str, Any]:
