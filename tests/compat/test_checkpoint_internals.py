@@ -1,4 +1,4 @@
-"""What we assume of TensorFlow's checkpoints and rewrites is checked when it is used."""
+"""What we assume of TensorFlow's checkpoints and rewrites is checked in use."""
 
 import pytest
 import tensorflow as tf
@@ -19,7 +19,7 @@ def state_after(dataset, count):
 
 
 def test_state_without_a_position_is_refused():
-    with pytest.raises(UnknownInternalsError, match="`Dataset.random`"):
+    with pytest.raises(UnknownInternalsError, match=r"`Dataset\.random`"):
         checkpoint_internals.SourceState(state_after(Dataset.range(3), 1))
 
 
