@@ -28,7 +28,7 @@ ITERATOR_SPECS = (f"{_ONE}:IteratorSpec", f"{_MANY}:MultiDeviceIteratorSpec")
 require_attributes(
     {
         "tensorflow.core.function.capture.capture_container:FunctionCaptures": (
-            "by_val_internal"
+            "by_ref_external by_val_internal"
         ),
         f"{_ONE}:OwnedIterator": "_iterator_resource",
         f"{_MANY}:OwnedMultiDeviceIterator": "_multi_device_iterator_resource",

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -18,7 +19,10 @@ from keras_tfdata_patch._native import host_copies
 #: The name scope of the stateful ops that we add to a graph.
 OUR_OPS = "keras_tfdata_patch"
 _VIEWS = ("Identity", "Reshape", "StopGradient", "StridedSlice")
-_GATHERS = ("GatherV2", "GatherNd", "DeepCopy", "Shape", "Size", "Rank")
+#: The ops whose result is never in the memory of an input, whatever the shapes.
+_COPYING = re.compile(
+    r"Gather(V2|Nd)|DeepCopy|Shape|Size|Rank|(Batch)?MatMul(V\d)?|(Depthwise)?Conv\d.*"
+)
 
 
 def enclosing_graphs() -> list[Graph]:
@@ -103,8 +107,9 @@ def at_each_call(trace: Trace, name: Hashable, action: Callable[[], object]) -> 
 
     graph: Graph = trace.graph
     captures, nothing = graph.function_captures, capture_internals.type_of(())
-    if name not in captures.by_ref_internal and not tf_internals.in_save_context():
+    if name not in captures.by_ref_external and not tf_internals.in_save_context():
         captures.add_or_replace(name, evaluate, (), nothing, is_by_ref=True)
+        del captures.by_ref_internal[name]  # It would count as one of the inputs.
 
 
 def set_source(tensor: Tensor, source: object) -> Tensor:
@@ -152,10 +157,12 @@ def new_variable(value: Tensor) -> Any:
         return tf_internals.ResourceVariable(value, trainable=False, name=OUR_OPS)
 
 
-def is_gathered(tensor: Tensor) -> bool:
-    """Whether a graph takes nothing from `tensor` but its shape and copies of parts."""
+def is_only_copied(tensor: Tensor) -> bool:
+    """Whether no result of a graph can be in the memory of `tensor`."""
     consumers = tensor.consumers()
     return bool(consumers) and all(
-        is_gathered(op.outputs[0]) if op.type in _VIEWS else op.type in _GATHERS
+        is_only_copied(op.outputs[0])
+        if op.type in _VIEWS
+        else _COPYING.fullmatch(op.type)
         for op in consumers
     )

@@ -99,6 +99,8 @@ class Trace:
     calls_keras: bool = False
     #: What to undo when the trace ends, by `id` of the object concerned.
     cleanups: dict[int, Callable[[], None]] = dataclasses.field(default_factory=dict)
+    #: Each layer that it reads and the record of that, by `id`, until it ends.
+    layers: dict[int, tuple[Any, Any]] = dataclasses.field(default_factory=dict)
     #: What it has taken from layers and generators, to be checked at each read.
     records: dict[Any, None] = dataclasses.field(default_factory=dict)
     #: What `explain` says of it, in order and once each.

@@ -39,12 +39,15 @@ def running(trace: Trace, eager: bool) -> Iterator[None]:
     ):
         try:
             yield
+            for layer, record in list(trace.layers.values()):
+                record.finish(layer)
         except Exception as error:
             errors.add_advice(error)
             raise
         finally:
             while trace.cleanups:
                 trace.cleanups.popitem()[1]()
+            trace.layers.clear()
 
 
 @around

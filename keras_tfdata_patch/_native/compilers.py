@@ -13,8 +13,9 @@ from keras_tfdata_patch._patching import Function, around, installation
 
 
 def _is_checked(owner: str, attribute: str) -> bool:
-    # The checks pass with the modules' other class, which would slow every op down.
-    return owner.startswith("keras") and attribute != "__class__"
+    # The checks pass with these two, which would slow every op or layer down.
+    is_unnoticed = attribute in ("__class__", "__getattribute__")
+    return owner.startswith("keras") and not is_unnoticed
 
 
 @around

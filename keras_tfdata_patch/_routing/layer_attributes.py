@@ -1,37 +1,22 @@
 """Takes graph tensors off the layers that stored them during a trace."""
 
-import dataclasses
+import functools
 from typing import Any
 
 from keras_tfdata_patch._core import context, tensors
 from keras_tfdata_patch._core.aliases import Layer
-from keras_tfdata_patch._weights import records
 
 _ABSENT = object()
 
 
-@dataclasses.dataclass
-class _Visit:
-    layer: Layer
-    before: dict[str, Any]
-    is_called: bool = False
-
-    def __call__(self) -> None:
-        _drop_graph_tensors(self.layer, self.before)
-        records.record_layer(self.layer, self.is_called)
-
-
 def remember(layer: Layer) -> None:
-    """Arranges that `layer` is recorded when the trace ends, with no graph tensor."""
+    """Arranges that `layer` holds no graph tensor when the trace ends."""
     trace = context.current().trace
-    if trace is None:
+    if trace is None or id(layer) in trace.cleanups:
         return
-    for part in () if id(layer) in trace.cleanups else layer._flatten_layers():
-        if id(part) not in trace.cleanups:
-            trace.cleanups[id(part)] = _Visit(part, dict(vars(part)))
-    visit = trace.cleanups[id(layer)]
-    assert isinstance(visit, _Visit)
-    visit.is_called = True
+    for part in layer._flatten_layers():
+        drop = functools.partial(_drop_graph_tensors, part, dict(vars(part)))
+        trace.cleanups.setdefault(id(part), drop)
 
 
 def _drop_graph_tensors(layer: Layer, before: dict[str, Any]) -> None:

@@ -91,10 +91,11 @@ PATCHES = (
         needed=native.has_parameters,
     ),
     Patch(
-        "tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper",
-        "__init__",
-        records.record_named_layers,
-        reason="A function can take state from a layer without calling it.",
+        "keras.src.layers.layer:Layer",
+        "__getattribute__",
+        records.watch_attributes,
+        reason="What a trace reads from a layer becomes a constant, and may change.",
+        while_tracing=True,
     ),
     Patch(
         *capture_internals.FETCHERS[0],

@@ -17,8 +17,8 @@ from keras_tfdata_patch._patching import Function, around
 def outdated(change: str, cure: str = "") -> RuntimeError:
     return RuntimeError(
         f"{change} since a `tf.data` function was traced with it, and the dataset "
-        f"cannot follow that. {cure}Call `Dataset.map` again after the change, and "
-        "make any `tf.function` in it anew."
+        f"cannot follow that. Call `Dataset.map` again after the change, and make "
+        f"any `tf.function` in it anew.{cure}"
     )
 
 

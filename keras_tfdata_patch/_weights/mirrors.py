@@ -28,7 +28,7 @@ class Copy(Source):
         self._copy = self._copy_of(value)
         self.value = self._copy.tensor
         self._spec = tf.TensorSpec.from_tensor(self.value)
-        #: `None` until a trace has shown whether it only picks rows.
+        #: `None` until a trace has shown whether elements could be in its memory.
         self._may_share: bool | None = None
 
     @abc.abstractmethod
@@ -131,9 +131,9 @@ class Mirror(Copy):
         return value
 
     def _note_use(self, value: Tensor) -> None:
-        # Other ops may pass its memory on to an element, which must not change later.
-        # And they read all of it anyway, so that comparing it adds little.
-        self._may_share = self._may_share is not False and captures.is_gathered(value)
+        # An element in PyTorch's memory would change with the next write.
+        if self._may_share is not False:
+            self._may_share = captures.is_only_copied(value)
 
 
 class AttributeMirror(Mirror):

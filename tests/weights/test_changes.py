@@ -9,7 +9,7 @@ from keras import layers, ops
 from numpy.testing import assert_allclose, assert_array_equal
 from reading import READERS, first, unbuffered
 
-from keras_tfdata_patch import native_scope
+from keras_tfdata_patch import explain, native_scope
 
 pytestmark = pytest.mark.core
 X = np.ones((1, 2), "float32")
@@ -139,6 +139,63 @@ def test_change_is_noticed_in_a_layer_that_is_not_called():
     for dataset in refused:
         with pytest.raises(RuntimeError, match=r"`Dataset\.map` again"):
             first(dataset)
+
+
+def test_change_is_noticed_whatever_code_has_read_the_layer():
+    held = {"dense": dense(), "norm": layers.Normalization(axis=None)}
+    held["norm"].adapt(np.float32([-1, 1]))
+
+    def read(layer, attribute):
+        return getattr(held[layer], attribute)
+
+    class Restore(layers.Layer):
+        def call(self, x):
+            return x * ops.sqrt(read("norm", "variance"))
+
+    projected = Dataset.from_tensors(X).map(lambda x: x @ read("dense", "kernel"))
+    restored = ONE.map(Restore())
+    held["dense"].set_weights([np.full((2, 1), 3.0)])
+    assert (first(projected), first(restored)) == (6, 1)
+    held["dense"].enable_lora(1)
+    held["norm"].adapt(np.float32([-2, 2]))
+    with pytest.raises(RuntimeError, match="'dense' has gained"):
+        first(projected)
+    with pytest.raises(RuntimeError, match="another `variance`"):
+        first(restored)
+
+
+class Settings(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.rate, self._gain, self.activation = 1.0, 1.0, ops.abs
+        self.sizes, self.table, self.unread, self.calls = [1.0], np.ones(1, "f"), 0, 0
+
+    def call(self, x):
+        self.calls += 1
+        return self.activation(
+            x * self.rate * self._gain * self.sizes[0] * self.table[0]
+        )
+
+
+@pytest.mark.parametrize("on_constants", [False, True])
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("rate", lambda layer: setattr(layer, "rate", 2.0)),
+        ("_gain", lambda layer: setattr(layer, "_gain", 2.0)),
+        ("activation", lambda layer: setattr(layer, "activation", ops.negative)),
+        ("sizes", lambda layer: layer.sizes.insert(0, 2.0)),
+        ("table", lambda layer: layer.table.fill(2.0)),
+    ],
+)
+def test_setting_that_was_read_is_named_once_it_differs(name, change, on_constants):
+    layer = Settings()
+    dataset = ONE.map(lambda x: layer(ops.ones(()) if on_constants else x))
+    layer.rate, layer.unread = float("1"), 1
+    assert first(dataset) == to_numpy(layer(ops.ones(())))
+    assert "the old value" not in str(explain(dataset))
+    change(layer)
+    assert f"the old value of {layer.name}.{name}," in str(explain(dataset))
 
 
 def test_part_of_a_model_that_is_not_read_may_change():

@@ -104,6 +104,12 @@ def test_large_embedding_shares_its_memory():
     assert is_shared(embedding.embeddings)
 
 
+def test_large_kernel_shares_its_memory():
+    dense = layers.Dense(LARGE // 64, trainable=False)
+    first(Dataset.from_tensors(np.ones((2, 64), "float32")).map(dense))
+    assert is_shared(dense.kernel)
+
+
 @pytest.mark.parametrize(
     "read",
     [
