@@ -11,7 +11,7 @@ Example:
 
 from keras_tfdata_patch import _install
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 with _install.explaining_failure():
     from keras_tfdata_patch._core.scopes import native_scope, tensorflow_scope

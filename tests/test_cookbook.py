@@ -55,7 +55,7 @@ def columns_of(dataset):
 
 @pytest.mark.once
 def test_every_recipe_is_tested():
-    assert {"", *HEADINGS} == set(SECTIONS)
+    assert {"", "Whole programs", *HEADINGS} == set(SECTIONS)
 
 
 @recipe_under("Random resized crop")
@@ -218,6 +218,13 @@ def test_a_running_iterator_sees_the_updated_teacher(recipe):
         seen.append(output)
         recipe.update_teacher(teacher, momentum=0.5)
     assert count_distinct(np.stack(seen)) == 5
+
+
+@recipe_under("Moving existing code")
+def test_moved_code_standardizes_and_adds_noise(recipe):
+    standardized = np.concatenate(collect(recipe.standardized))
+    assert_allclose(standardized.mean((1, 2)), 0, atol=1e-6)
+    assert np.concatenate(collect(recipe.augmented)).std() > 2 * standardized.std()
 
 
 @recipe_under("Several hosts")

@@ -50,7 +50,8 @@ def test_readme_lists_every_page():
 @pytest.mark.once
 def test_every_patch_is_in_the_change_that_its_subpackage_proposes():
     placed = []
-    for change in text_of("upstream-proposal.md").split("\n### ")[1:]:
+    changes = text_of("upstream-proposal.md").partition("\n## The changes")[2]
+    for change in changes.split("\n### ")[1:]:
         (subpackage,) = re.findall(r"\*\*Our module:\*\* `(\w+)`", change)
         rows = re.findall(r"^- \*\*(?:Retires|Stays):\*\* (.*)", change, re.M)
         names = [name for row in rows for name in re.findall("`(.*?)`", row)]
@@ -71,7 +72,7 @@ def test_every_public_name_and_subpackage_is_described():
 @pytest.mark.once
 def test_every_listed_error_is_one_that_the_package_raises():
     source = re.sub(r'"\s+f?"', "", "".join(path.read_text() for path in SOURCES))
-    table = text_of("errors.md").partition("## Errors\n")[2]
+    table = text_of("api.md").partition("## Errors\n")[2]
     messages = re.findall(r"^\| `(.*?)`", table, re.M)
     assert messages
     assert [message for message in messages if message not in source] == []

@@ -38,7 +38,7 @@ def assert_is_picture(path):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example_is_tested_and_documented(name):
     assert f"test_{name}" in globals()
-    assert f"examples/{name}.py" in (ROOT / "docs" / "examples.md").read_text()
+    assert f"examples/{name}.py" in (ROOT / "docs" / "cookbook.md").read_text()
 
 
 @usually_on("torch")

@@ -1,9 +1,10 @@
-"""Each example of docs/keras-faults.md still shows its fault in plain Keras."""
+"""Each example of the proposal still shows its fault in plain Keras."""
 
 import re
 
+import pages
 import pytest
-from helpers import NATIVE, ROOT, run_python
+from helpers import ROOT, run_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.process]
 
@@ -17,12 +18,12 @@ RUN_WITHOUT_THE_PACKAGE = """
 
 
 def test_examples_for_this_backend(tmp_path):
-    page = (ROOT / "docs" / "keras-faults.md").read_text()
+    page = (ROOT / "docs" / "upstream-proposal.md").read_text()
     setup, *examples = re.findall(r"```pycon\n(.*?)```", page, re.DOTALL)
     chosen = [
         example
         for example in examples
-        if NATIVE in re.match(r">>> # KERAS_BACKEND=(.*)", example)[1].split(",")
+        if pages.is_for_this_backend(example.removeprefix(">>> "))
     ]
     path = tmp_path / "examples.txt"
     path.write_text("\n".join([setup, *chosen]))

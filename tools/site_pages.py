@@ -59,7 +59,7 @@ def _reference():
 
 def _navigation():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    table = "".join(re.findall(r"^\| \[.*", readme, re.M))
+    table = readme.partition("## Documentation")[2]
     manual = list(dict.fromkeys(re.findall(r"\((docs/[\w-]+\.md)\)", table)))
     manual.insert(manual.index("docs/api.md") + 1, REFERENCE)
     return [{"Home": "README.md"}, *manual, "CHANGELOG.md", "CONTRIBUTING.md"]

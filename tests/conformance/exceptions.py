@@ -113,7 +113,7 @@ LIMITS = (
         Kind.RAISES,
         "layers.AugMix:boxes layers.AugMix:masks layers.MixUp:masks",
         "The eager call leaves boxes behind, and averages class ids. See "
-        "[Images](images.md#boxes-and-masks).",
+        "[Images](data.md#boxes-and-masks).",
         message="cannot move|average of class ids",
     ),
     Limit(

@@ -1,5 +1,6 @@
 """What made the stored files. With a release installed, run `programs.py FOLDER`."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -66,6 +67,30 @@ def pipelines():
     }
 
 
+class Killed(Exception):
+    pass
+
+
+def fit(folder, dies_in=None):
+    """The losses of a model that never learns, and so reports its labels."""
+
+    def stop(epoch, logs):
+        if epoch == dies_in:
+            raise Killed
+
+    noise = Shift(seed=8)
+    labels = Dataset.range(20, output_type=tf.float32).shuffle(8, seed=1).repeat()
+    dataset = labels.map(lambda y: ([0.0], [noise(y, training=True)])).batch(2)
+    network = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    network.compile(keras.optimizers.SGD(0.0), "mae")
+    callbacks = [
+        keras.callbacks.BackupAndRestore(str(folder), save_freq=2),
+        keras.callbacks.LambdaCallback(on_epoch_begin=stop),
+    ]
+    options = {"epochs": 4, "steps_per_epoch": 3, "shuffle": False, "verbose": 0}
+    return network.fit(dataset, callbacks=callbacks, **options).history["loss"]
+
+
 def store(folder):
     network = model()
     network.save(folder / "model.keras")
@@ -76,6 +101,9 @@ def store(folder):
             next(iterator)
         tf.train.Checkpoint(iterator=iterator).write(str(folder / name))
         expected[name] = np.stack([next(iterator) for _ in range(FOLLOWING)])
+    expected["losses"] = fit(folder / "backup")
+    with contextlib.suppress(Killed):
+        fit(folder / "backup", dies_in=2)
     np.savez(folder / "expected.npz", **expected)
 
 

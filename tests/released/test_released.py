@@ -1,6 +1,7 @@
 """Programs and files of earlier releases still work. 0.1.1 is commit 285a8f1."""
 
 import inspect
+import shutil
 from pathlib import Path
 
 import keras
@@ -42,6 +43,17 @@ def test_iterator_goes_on_with_its_stream(name, folder, expected):
     tf.train.Checkpoint(iterator=iterator).read(str(folder / name)).assert_consumed()
     following = [next(iterator) for _ in range(programs.FOLLOWING)]
     np.testing.assert_array_equal(following, expected[name])
+
+
+@pytest.mark.parametrize(
+    "folder",
+    [backup.parent for backup in sorted(Path(__file__).parent.glob("*/backup"))],
+    ids=lambda folder: folder.name,
+)
+def test_fit_goes_on_from_its_backup(folder, expected, tmp_path):
+    losses = programs.fit(shutil.copytree(folder / "backup", tmp_path / "backup"))
+    assert len(losses) < len(expected["losses"])
+    np.testing.assert_allclose(losses, expected["losses"][-len(losses) :], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def test_layer_that_refuses_names_the_cure_and_is_listed(name):
     args, call = REFUSED[name]
     with pytest.raises(Exception, match=r"keras\.utils\.pad_sequences"):
         on_batch(lambda x: call(getattr(layers, name)(*args), x), floats())
-    assert re.search(f"`{name}`", (ROOT / "docs/sequences.md").read_text())
+    assert re.search(f"`{name}`", (ROOT / "docs/data.md").read_text())
 
 
 @pytest.mark.parametrize("make", [layers.PReLU, lambda: layers.Dense(2)])
