@@ -125,7 +125,7 @@ class _AttributeSwap:
     def __init__(self, patch: Patch, owner: Any, attribute: str) -> None:
         self._patch, self._owner, self._attribute = patch, owner, attribute
         self._old = self._new = _ABSENT
-        self._is_pinned = False
+        self._is_kept = False
         self._prepare()
 
     def _current(self) -> Any:
@@ -149,13 +149,13 @@ class _AttributeSwap:
         self._was_own = name == "__class__" or name in vars(self._owner)
         setattr(self._owner, name, self._new)
 
-    def pin(self, thread: _Thread) -> None:
+    def keep(self, thread: _Thread) -> None:
         if self._current() is self._new:
             setattr(self._owner, self._attribute, _gated(self._old, self._new, thread))
-        self._is_pinned = True
+        self._is_kept = True
 
     def undo(self) -> None:
-        if self._is_pinned:
+        if self._is_kept:
             return
         if self._current() is not self._new:
             return  # Someone has wrapped ours; removing it would remove theirs.
@@ -184,7 +184,7 @@ class _CodeSwap:
         )
         self._original.__kwdefaults__ = function.__kwdefaults__
         self._new = patch.replace(self._original)
-        self._is_pinned = False
+        self._is_kept = False
 
     def apply(self) -> None:
         # In this order, a call from another thread works at every step.
@@ -193,15 +193,15 @@ class _CodeSwap:
         self._function.__code__ = _trampoline.__code__
         self._function.__wrapped__ = self._original  # type: ignore[attr-defined]
 
-    def pin(self, thread: _Thread) -> None:
+    def keep(self, thread: _Thread) -> None:
         gate = _gated(self._original, self._new, thread)
         defaults = self._function.__kwdefaults__ or {}
         self._function.__kwdefaults__ = {**defaults, **gate.__kwdefaults__}
         self._function.__code__ = gate.__code__
-        self._is_pinned = True
+        self._is_kept = True
 
     def undo(self) -> None:
-        if self._is_pinned:
+        if self._is_kept:
             return
         vars(self._function).pop("__wrapped__", None)
         self._function.__code__ = self._original.__code__
@@ -276,13 +276,13 @@ class Installation:
                 if not self._tracers:
                     self._applied.close()
 
-    def pin(self, wanted: Callable[[str, str], bool]) -> None:
+    def keep(self, wanted: Callable[[str, str], bool]) -> None:
         """Leaves the `while_tracing` patches of the `wanted` targets in for good."""
         with self._lock:
             swaps = [s for s, target in self._temporary.items() if wanted(*target)]
             with self.tracing() if swaps else contextlib.nullcontext():
                 for swap in swaps:
-                    swap.pin(self._thread)
+                    swap.keep(self._thread)
                     del self._temporary[swap]
 
 

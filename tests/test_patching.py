@@ -116,11 +116,11 @@ def test_pinned_patch_stays_and_acts_on_tracing_threads(target, in_place, in_a_t
     installation = Installation()
     installation.install([row(while_tracing=True, in_place=in_place)])
     with installation.tracing() if in_a_trace else contextlib.nullcontext():
-        installation.pin(lambda owner, attribute: True)
-    pinned = target.number, target.number.__code__
+        installation.keep(lambda owner, attribute: True)
+    kept = target.number, target.number.__code__
     assert target.number() == 1
     with installation.tracing(), ThreadPoolExecutor(1) as pool:
-        assert (target.number, target.number.__code__) == pinned
+        assert (target.number, target.number.__code__) == kept
         assert (target.number(), pool.submit(target.number).result()) == (2, 1)
-    assert (target.number, target.number.__code__) == pinned
+    assert (target.number, target.number.__code__) == kept
     assert target.number() == 1

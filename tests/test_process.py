@@ -130,7 +130,7 @@ def test_status_command():
 def test_status_command_fails_when_a_patch_is_undone():
     program = """
 import runpy, keras, keras_tfdata_patch
-keras_tfdata_patch._weights.mirrors.Mirror.refresh = lambda *_, **__: None
+keras_tfdata_patch._weights.mirrors.Mirror.write = lambda *_: None
 runpy.run_module("keras_tfdata_patch", run_name="__main__")
 """
     result = run_python(program, check=False)

@@ -3,14 +3,14 @@
 from typing import Any
 
 import keras
-from keras.src.utils.module_utils import torch_xla
+from keras.src.utils import module_utils
 from tensorflow.python.trackable.resource import CapturableResource
 
 from keras_tfdata_patch._compat.attributes import require_attributes
 from keras_tfdata_patch._compat.keras_internals import NATIVE
 from keras_tfdata_patch._patching import resolve
 
-__all__ = ["CapturableResource", "torch_xla"]
+__all__ = ["CapturableResource", "module_utils"]
 
 GRAPH_VIEW = "tensorflow.python.saved_model.save:_AugmentedGraphView"
 

@@ -26,7 +26,8 @@ class UserCall:
 
 def current() -> UserCall:
     """The same object for all stages that one call makes."""
-    frames, frame = [], inspect.currentframe()
+    # Not this frame: a cycle through `frames` would keep all callers' variables.
+    frames, frame = [], getattr(inspect.currentframe(), "f_back", None)
     while frame and _module(frame).startswith(_LIBRARIES):
         frames.append(frame)
         frame = frame.f_back

@@ -95,7 +95,8 @@ def track_and_add_endpoint(
         archive.track(resource)
         return archive.add_endpoint(name, resource.__call__, input_signature, **kwargs)
 
-    if _takes_strings(input_signature) or not export_internals.torch_xla.available:
+    has_converter = export_internals.module_utils.torch_xla.available
+    if _takes_strings(input_signature) or not has_converter:
         return as_graph()
     try:
         return original(archive, name, resource, input_signature, **kwargs)

@@ -20,5 +20,5 @@ def _is_checked(owner: str, attribute: str) -> bool:
 
 @around
 def pin_patches(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    installation.pin(_is_checked)
+    installation.keep(_is_checked)
     return original(*args, **kwargs)

@@ -39,7 +39,7 @@ def private_attribute(node):
     """The name in `x._name` or `getattr(x, "_name")`, unless `x` is `self`."""
     if isinstance(node, ast.Attribute):
         owner, name = node.value, node.attr
-    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("attr"):
+    elif isinstance(node, ast.Call) and re.match(r"[a-z]{3}attr\(", ast.unparse(node)):
         owner, name = node.args[0], getattr(node.args[1], "value", None)
     else:
         return None

@@ -162,7 +162,7 @@ LIMITS = (
         "Dtype only. PyTorch's indices are int64, where Keras's shape inference "
         "promises int32. The pipeline is right.",
         ("torch",),
-        message=r"dtype: int32 in the pipeline, int64 eagerly\.$",
+        message=r"^[^\n]*dtype: int32 in the pipeline, int64 eagerly\.\n`fn` calls",
     ),
     Limit(
         Kind.DIFFERS,

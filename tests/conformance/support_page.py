@@ -16,15 +16,21 @@ _SWEEP = [limit for limit in LIMITS if limit.modes != UNKNOWN_SIZES]
 
 
 def score(names, backend):
-    """How many of `names` match in every case, and how many the backend has."""
-    absent, failing = set(), set()
+    """How many of `names` match, differ only where Keras is wrong, and exist."""
+    absent, mended, failing = set(), set(), set()
     for limit in (limit for limit in _SWEEP if backend in limit.backends):
         if limit.kind is not Kind.NOT_IN_KERAS:
-            failing.update(case.partition(":")[0] for case in limit.cases.split())
+            is_mended = limit.cause.endswith("The pipeline is right.")
+            cases = (case.partition(":")[0] for case in limit.cases.split())
+            (mended if is_mended else failing).update(cases)
         elif not limit.modes:
             absent.update(limit.cases.split())
     present = set(names) - absent
-    return len(present - failing), len(present)
+    return (
+        len(present - failing - mended),
+        len(present & mended - failing),
+        len(present),
+    )
 
 
 def table(header, rows):
@@ -34,8 +40,8 @@ def table(header, rows):
 
 def _totals():
     def cell(names, backend):
-        passing, present = score(names, backend)
-        return f"{passing} of {present} ({passing / present:.1%})"
+        matching, mended, present = score(names, backend)
+        return f"{matching} of {present} match, {mended} mended"
 
     return table(
         ["Backend", "Functions", "Layers"],

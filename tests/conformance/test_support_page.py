@@ -17,5 +17,5 @@ def test_page_is_up_to_date():
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_few_functions_and_layers_are_exceptions(backend):
     for names, target in (FUNCTIONS, 0.98), (LAYERS, 0.95):
-        passing, present = score(names, backend)
-        assert passing / present >= target
+        matching, mended, present = score(names, backend)
+        assert (matching + mended) / present >= target

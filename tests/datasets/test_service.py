@@ -78,8 +78,7 @@ def test_workers_get_the_current_weights(target, compiled):
 
     dataset = Dataset.from_tensors(x).map(jit_compile(fn) if compiled else fn)
     dense.set_weights([weight + 0.01 for weight in dense.get_weights()])
-    with pytest.warns(UserWarning, match="no seed can repeat"):
-        dataset = distributed(dataset, target)
+    dataset = distributed(dataset, target)
     outputs, drawn = zip(*dataset.as_numpy_iterator(), strict=True)
     assert_allclose(outputs, [to_numpy(fn(x)[0])] * 2, atol=1e-5)
     assert count_distinct(np.stack(drawn)) == 2

@@ -151,7 +151,11 @@ def assert_finds_objects(output, box_format, within):
         pixels = extent((masks == label).any(axis=-1))
         # No pixel's centre lies outside. The tip of a corner may hold no centre.
         slack = np.subtract(union, pixels) * [-1, -1, 1, 1]
-        assert -within[0] <= slack.min() and slack.max() <= within[1], (union, pixels)
+        assert -within[0] <= slack.min(), (union, pixels)
+        if len(found) <= 3:  # Then no two share a channel, whose paint shows the tips.
+            paint = output["images"][..., (label - FIRST_ID) % 3] > 0
+            slack = np.subtract(union, extent(paint)) * [-1, -1, 1, 1]
+        assert slack.max() <= within[1], (union, pixels)
     return len(found)
 
 

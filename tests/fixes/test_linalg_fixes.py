@@ -47,5 +47,5 @@ def test_narrow_matrices(dtype):
         return ops.det(a), ops.solve_triangular(a, a)
 
     determinant, identity = batched(solve, np.array([[2, 1], [0, 4]], dtype))
-    assert determinant == 8
+    assert_allclose(determinant, 8, rtol=1e-15)  # As in NumPy, int64 takes float64.
     assert_allclose(identity, np.eye(2))

@@ -96,9 +96,13 @@ def test_state_and_captures_are_as_without_the_optimiser(how):
         )
         assert optimised.summary.compiled
         graphs = graph_of(plain), graph_of(optimised)
-        assert [*map(id, graphs[0].external_captures)] == [
-            *map(id, graphs[1].external_captures)
+        # Each trace has inputs of its own for the numbers of its draws.
+        captured = [
+            [id(x) for x in graph.external_captures if x.dtype != tf.variant]
+            for graph in graphs
         ]
+        assert captured[0] == captured[1]
+        assert len(graphs[0].external_captures) == len(graphs[1].external_captures)
         assert any(op._is_stateful for op in graphs[1].get_operations()) == is_stateful
 
 

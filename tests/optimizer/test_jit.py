@@ -52,8 +52,8 @@ def photometric(x):
 
 
 @pytest.mark.parametrize("source", [STATIC, UNKNOWN], ids=["static", "short_last"])
-def test_chain_with_draws_is_one_part(source):
-    assert assert_same_as_plain(lambda: photometric, source) == 1
+def test_chain_with_draws_is_one_part_and_its_mean_another(source):
+    assert assert_same_as_plain(lambda: photometric, source) == 2
 
 
 @pytest.mark.core
@@ -65,7 +65,7 @@ def test_random_crop_splits_a_model_in_two(source):
             [layers.RandomFlip(), crop, layers.RandomContrast(0.2), layers.Rescaling(2)]
         )
 
-    assert assert_same_as_plain(make, source) == 2
+    assert assert_same_as_plain(make, source) == 3  # The third adds up the mean.
 
 
 def test_decoding_strings_lookups_and_ragged_outputs():
@@ -82,9 +82,9 @@ def test_decoding_strings_lookups_and_ragged_outputs():
     assert assert_same_as_plain(lambda: fn, source) == 1
 
 
-def test_varying_shapes_are_not_compiled():
+def test_varying_shapes_share_one_static_part():
     source = Dataset.range(90, 96).map(lambda n: tf.constant(IMAGES)[:, :n])
-    assert assert_same_as_plain(lambda: photometric, source) == 0
+    assert assert_same_as_plain(lambda: photometric, source) == 1
 
 
 def test_steps_of_an_unrolled_loop_share_a_kernel():
@@ -119,7 +119,7 @@ def test_control_flow_inside_the_full_batch_copy():
         x = photometric(x)
         return ops.cond(ops.mean(x) > 0.4, lambda: ops.map(ops.tanh, x), lambda: x)
 
-    assert assert_same_as_plain(lambda: fn, UNKNOWN) == 1
+    assert assert_same_as_plain(lambda: fn, UNKNOWN) == 2
 
 
 def test_overflowing_cast_matches():
@@ -197,6 +197,6 @@ def test_autograph_has_nothing_to_warn_of(caplog):
 def test_log_says_what_was_compiled_and_why_not(caplog):
     with caplog.at_level(logging.INFO, "keras_tfdata_patch"):
         STATIC.map(jit_compile(photometric))
-    assert "jit_compile(photometric): 1 part(s) compiled" in caplog.text
+    assert "jit_compile(photometric): 2 part(s) compiled" in caplog.text
     assert "compiled: (Cast" in caplog.text
     assert "declined: compiling Mean, because XLA lacks it" in caplog.text

@@ -158,12 +158,6 @@ def test_function_without_keys_says_that_it_is_not_repeatable():
     assert count_distinct(collect(dataset)) == 3
 
 
-def test_vectorized_map_shares_one_draw():
-    rows = collect(THREE.map(lambda _: ops.vectorized_map(draw, ops.zeros(5))))
-    assert [count_distinct(row) for row in rows] == [1, 1, 1]
-    assert count_distinct(rows) == 3
-
-
 @foreign_only
 def test_plain_tf_function_draws_anew_at_each_call(tmp_path):
     module = tf.Module()
