@@ -155,7 +155,7 @@ class Backups(keras.callbacks.Callback):
         try:
             self._files.stage(state, self._earlier, save_model)
         except TooLargeError:
-            state["cursor"] = "the buffers of its iterator hold more than 2 GB"
+            state["cursor"] = "a part of its iterator holds more than 2 GB"
             self._files.stage(state, self._earlier, save_model)
         if not done or length or (steps.steps_per_epoch and self._is_endless):
             self._files.commit()

@@ -49,10 +49,10 @@ class Kernel:
 
     def as_plain_ops(self, *inputs: Tensor) -> list[Tensor]:
         """So that no result depends on what the process has compiled before."""
-        results = self._write(Arithmetic(), *map(writing.opaque, inputs))
+        results = self.write(Arithmetic(), *map(writing.opaque, inputs))
         return list(map(writing.opaque, results))
 
-    def _write(self, arithmetic: Arithmetic, *inputs: Tensor) -> list[Tensor]:
+    def write(self, arithmetic: Arithmetic, *inputs: Tensor) -> list[Tensor]:
         tensors = dict(zip(self.arguments, inputs, strict=True))
         tensors.update((x, tf.constant(x.constant, x.dtype)) for x in self._constants)
         for node in self._run.nodes:
@@ -81,7 +81,7 @@ class Kernel:
         pending = [self]  # The function outlives this trace, and must keep no nodes.
 
         def fused(zero: Tensor, *inputs: Tensor) -> list[Tensor]:
-            return pending.pop()._write(XlaArithmetic(zero), *inputs)
+            return pending.pop().write(XlaArithmetic(zero), *inputs)
 
         fused.__name__ = self.name
         specs = [tf.TensorSpec((), tf.int32)]

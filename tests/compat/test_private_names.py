@@ -44,7 +44,8 @@ def private_attribute(node):
     else:
         return None
     is_private = isinstance(name, str) and name[0] == "_"
-    return name if is_private and ast.unparse(owner) not in ("self", "cls") else None
+    is_own = ast.unparse(owner) in ("self", "cls", "super()")
+    return name if is_private and not is_own else None
 
 
 def test_private_attributes_are_checked():

@@ -112,8 +112,8 @@ LIMITS = (
     Limit(
         Kind.RAISES,
         "layers.AugMix:boxes layers.AugMix:masks layers.MixUp:masks",
-        "The eager call leaves boxes behind, and averages class ids. See "
-        "[Images](data.md#boxes-and-masks).",
+        "The eager call leaves boxes behind, and averages class ids. The pipeline is "
+        "right to [refuse](data.md#boxes-and-masks).",
         message="cannot move|average of class ids",
     ),
     Limit(

@@ -20,7 +20,7 @@ def score(names, backend):
     absent, mended, failing = set(), set(), set()
     for limit in (limit for limit in _SWEEP if backend in limit.backends):
         if limit.kind is not Kind.NOT_IN_KERAS:
-            is_mended = limit.cause.endswith("The pipeline is right.")
+            is_mended = "The pipeline is right" in limit.cause
             cases = (case.partition(":")[0] for case in limit.cases.split())
             (mended if is_mended else failing).update(cases)
         elif not limit.modes:

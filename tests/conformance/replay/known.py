@@ -226,7 +226,7 @@ EAGER_IS_WRONG = (
         r"test_(grayscale_images|predicting_with_longer|random_crop_partial)"
         r"|RandomSaturationTest.test_(layer|random_saturation_full)",
         "The layer is [at odds with its documentation]"
-        "(images.md#differences-from-the-eager-call).",
+        "(what-runs-where.md#differences-from-plain-keras).",
     ),
     Known(
         "image.scale_and_translate",
