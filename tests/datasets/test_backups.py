@@ -123,7 +123,8 @@ def test_iterator_that_is_too_large_is_skipped_to(meter, backup, monkeypatch):
     monkeypatch.setattr(backup_files, "_MOST_BYTES", 10_000)
 
     def rows():
-        return counting(5000, batch=5000).shuffle(2, seed=1).unbatch().batch(1)
+        large = counting(7001, batch=5000).shuffle(3, seed=1)
+        return large.map(lambda x, y: (x[:1], y[:1]))
 
     die(meter, rows(), backup(), steps_per_epoch=2, dies_in=1)
     with pytest.warns(UserWarning, match="more than 2 GB"):
