@@ -49,6 +49,7 @@ def test_the_resumed_run_starts_where_the_other_stopped(tutorial):
 @pytest.mark.parametrize("shown", re.findall(r"^```text\n(.*?)^```", PAGE, re.S | re.M))
 def test_it_prints_what_the_page_shows(tutorial, shown):
     def without_timings(text):
+        text = " ".join(text.split())  # Longer times move the line breaks.
         return re.sub(r"step \d+, \S+ with [\d.]+ ms of [\d.]+ ms", "", text)
 
     assert without_timings(shown) in without_timings(tutorial.printed)

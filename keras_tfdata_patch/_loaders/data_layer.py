@@ -105,7 +105,7 @@ class DataLayer(keras.Layer):
         with self._on_device(native.steps_read_cpu_state and device_is_cpu):
             generator = keras.random.SeedGenerator(seed, name="seed_generator")
         self.seed_generator = WorkerSeedGenerator.adopt(generator, workers.Home.here())
-        self._convert_input_args = False
+        self._convert_input_args = self._has_run = False
 
     def _on_device(self, wanted: bool = True) -> contextlib.AbstractContextManager[Any]:
         if wanted and self.device:
@@ -114,17 +114,18 @@ class DataLayer(keras.Layer):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._check_super_called()
-        # Loader threads may all make the first call at once.
-        with contextlib.nullcontext() if self.built else _build_lock:
-            if context.routing() or _is_being_traced(
-                keras.tree.flatten((args, kwargs))
-            ):
+        if context.routing() or _is_being_traced(keras.tree.flatten((args, kwargs))):
+            with contextlib.nullcontext() if self.built else _build_lock:
                 return super().__call__(*args, **kwargs)
-            _refuse_after_fork()
+        _refuse_after_fork()
+        # Loader threads may all make the first call, which builds the inner layers.
+        with contextlib.nullcontext() if self._has_run else _build_lock:
             self._adopt_generators()
             with self._on_device():
                 args, kwargs = keras.tree.map_structure(_place, (args, kwargs))
-                return super().__call__(*args, **kwargs)
+                outputs = super().__call__(*args, **kwargs)
+            vars(self)["_has_run"] = True
+        return outputs
 
     def _adopt_generators(self) -> None:
         """In a worker, has the layers inside this one draw as this one does."""

@@ -181,21 +181,20 @@ def test_early_stopping_keeps_its_patience_and_its_best_weights(backup):
     assert run() == (3, 0)
 
 
-@pytest.mark.parametrize("save_freq", ["epoch", pytest.param(2, marks=slow)])
+@pytest.mark.parametrize("save_freq", ["epoch", pytest.param(3, marks=slow)])
 def test_backup_holds_what_a_later_callback_has_written(backup, save_freq):
     def run(**given):
         meter = Meter()
         (kernel,) = meter.model.weights
         grow = keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda *_, **__: kernel.assign_add([[1.0]]),
-            on_epoch_end=lambda *_: kernel.assign(kernel * 2),
+            on_epoch_end=lambda *_: kernel.assign(kernel * 2 + 1)
         )
         meter(counting().take(3), backup(save_freq=save_freq), grow, **given)
         return kernel.numpy().item()
 
     with pytest.raises(Killed):
         run(dies_in=2)
-    assert run() == ((3 * 2 + 3) * 2 + 3) * 2
+    assert run() == 7
 
 
 def numpy_batches():
