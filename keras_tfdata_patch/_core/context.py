@@ -97,6 +97,10 @@ class Trace:
     shards: frozenset[tuple[int, int]] = frozenset()
     #: An op or a layer has run as TensorFlow in it.
     calls_keras: bool = False
+    #: A layer that was given only constants is in its graph, to follow its weights.
+    follows_constants: bool = False
+    #: Such a layer must run natively instead, since Python code needs its result.
+    needs_constants: bool = False
     #: What to undo when the trace ends, by `id` of the object concerned.
     cleanups: dict[int, Callable[[], None]] = dataclasses.field(default_factory=dict)
     #: Each layer that it reads and the record of that, by `id`, until it ends.

@@ -39,6 +39,7 @@ def trace_pipeline_function(
     on_draw = outer.transformation.on_draw
     in_pipeline = context.in_pipeline() or not outer.transformation.is_loop_body
     traces: list[Trace] = []
+    needs_constants = False
 
     def new_trace() -> Trace:
         sites.forget(site for trace in traces for site in trace.draws)
@@ -49,13 +50,19 @@ def trace_pipeline_function(
                 in_pipeline=in_pipeline,
                 gets_keys=on_draw is not None,
                 dataset=kwargs.get("dataset"),
+                needs_constants=needs_constants,
             )
         )
         return traces[-1]
 
     numpy_state = _numpy_state()
     with context.changed(new_trace=new_trace):
-        original(wrapper, func, transformation_name, *args, **kwargs)
+        try:
+            original(wrapper, func, transformation_name, *args, **kwargs)
+        except Exception:
+            if not (needs_constants := any(x.follows_constants for x in traces)):
+                raise
+            original(wrapper, func, transformation_name, *args, **kwargs)
     for trace in traces:
         trace.dataset = None
     if tf_internals.debug_mode.DEBUG_MODE:

@@ -65,15 +65,19 @@ def call_layer(
 ) -> Any:
     """Calls a layer on constants: natively and once, unless that reads a weight."""
     trace = context.current().trace
+    traces = list(trace.and_parents()) if trace else []
     cleanups = trace.cleanups if trace else {}
     before = set(cleanups)
     with scopes.outside_graph(NativeCall.RUN_ONCE):
         given = tensors.map_leaves(tensors.to_native, (args, kwargs))
         outputs = original(layer, *given[0], **given[1])
     # Each read has left a cleanup, which makes a change of that weight an error.
-    if reads := cleanups.keys() - before:
+    reads = cleanups.keys() - before
+    if reads and not any(each.needs_constants for each in traces):
         with contextlib.suppress(Exception):  # If its code is native, they stay.
             outputs = in_graph(args, kwargs)
             for key in reads:
                 del cleanups[key]
+            for each in traces:
+                each.follows_constants = True
     return outputs

@@ -281,6 +281,17 @@ def test_native_code_on_constants_is_refused_once_its_weights_differ():
 
 
 @foreign_only
+@pytest.mark.parametrize("read", [ops.convert_to_numpy, lambda y: float(ops.sum(y))])
+def test_python_may_read_a_layer_on_constants_until_its_weights_differ(read):
+    layer = dense()
+    dataset = ONE.map(lambda x: x * read(layer(X)))
+    assert first(dataset) == 2
+    layer.set_weights([np.zeros((2, 1))])
+    with pytest.raises(RuntimeError, match="code has read, has changed"):
+        first(dataset)
+
+
+@foreign_only
 def test_native_scope_asks_for_a_constant():
     layer = dense()
     dataset = ONE.map(lambda x: x * native_scope()(layer)(X))
