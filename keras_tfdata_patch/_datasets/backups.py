@@ -15,6 +15,7 @@ from keras_tfdata_patch._core.aliases import Model, Tensor
 from keras_tfdata_patch._datasets import cursors, training_state
 from keras_tfdata_patch._datasets.backup_files import BackupFiles, TooLargeError
 from keras_tfdata_patch._datasets.calendars import Calendar
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 
 
@@ -54,6 +55,7 @@ class Backups(keras.callbacks.Callback):
                 ("batch_size", given["batch_size"]),
                 ("steps_per_epoch", given["steps_per_epoch"]),
                 ("steps_per_execution", model.steps_per_execution),
+                ("backend", native.name),  # Each reads ahead in its own way.
             )
         ]
         self._is_endless = not isinstance(x := given["x"], tf.data.Dataset) or (

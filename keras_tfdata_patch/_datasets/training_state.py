@@ -19,7 +19,7 @@ def get_random_states() -> dict[str, Any]:
     return {
         "python": random.getstate(),
         "numpy": np.random.get_state(legacy=False),
-        "native": native.get_random_state(),
+        native.name: native.get_random_state(),
     }
 
 
@@ -27,7 +27,8 @@ def set_random_states(states: dict[str, Any]) -> None:
     version, numbers, gauss = states["python"]
     random.setstate((version, tuple(numbers), gauss))
     np.random.set_state(states["numpy"])
-    native.set_random_state(states["native"])
+    if native.name in states:  # A backup may be of another backend.
+        native.set_random_state(states[native.name])
 
 
 def _values(variables: list[keras.Variable]) -> list[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import programs
 import pytest
 import tensorflow as tf
-from helpers import to_numpy
+from helpers import NATIVE, to_numpy
 
 import keras_tfdata_patch
 
@@ -50,8 +50,13 @@ def test_iterator_goes_on_with_its_stream(name, folder, expected):
     [backup.parent for backup in sorted(Path(__file__).parent.glob("*/backup"))],
     ids=lambda folder: folder.name,
 )
-def test_fit_goes_on_from_its_backup(folder, expected, tmp_path):
-    losses = programs.fit(shutil.copytree(folder / "backup", tmp_path / "backup"))
+def test_fit_goes_on_from_its_backup_on_the_same_backend(folder, expected, tmp_path):
+    backup = shutil.copytree(folder / "backup", tmp_path / "backup")
+    if NATIVE != "jax":
+        with pytest.raises(ValueError, match="it had `backend=jax`"):
+            programs.fit(backup)
+        return
+    losses = programs.fit(backup)
     assert len(losses) < len(expected["losses"])
     np.testing.assert_allclose(losses, expected["losses"][-len(losses) :], rtol=1e-6)
 
