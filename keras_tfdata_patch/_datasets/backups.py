@@ -81,7 +81,7 @@ class Backups(keras.callbacks.Callback):
 
     def __enter__(self) -> "Backups":
         self._folder = os.fspath(self._keeper.backup_dir)
-        finished = vars(self.model).setdefault("_tfdata_fits", {})
+        finished = self.model.__dict__.setdefault("_tfdata_fits", {})
         #: The calls of `fit` that this model has finished with this folder.
         self._earlier = finished.setdefault(self._folder, [])
         self._files = BackupFiles(self._keeper)

@@ -101,7 +101,7 @@ def _is_prompt(op_name: str) -> bool:
 def _opens_late(captured: Stage, argument: Tensor) -> bool:
     """Whether a stream in a captured dataset can begin a pass while it is read."""
     drawing = (x for x in captured.upstream() if x.varies and x.contents.streams)
-    pending, ops = [argument], set()
+    pending, ops = [argument], set[Any]()
     while pending:
         new = set(pending.pop().consumers()) - ops
         ops |= new

@@ -57,7 +57,7 @@ def explain(dataset: Dataset, profile: int | None = None) -> Report:
         )
     order = steps.in_order(stage)
     shown = steps.steps_of(order)
-    elements, seconds = (0, {})
+    elements, seconds = 0, dict[steps.Step, float]()
     if profile:
         elements, seconds = profiling.measure(order, shown, int(profile))
     rows = (

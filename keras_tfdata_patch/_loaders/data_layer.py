@@ -124,7 +124,8 @@ class DataLayer(keras.Layer):
             with self._on_device():
                 args, kwargs = keras.tree.map_structure(_place, (args, kwargs))
                 outputs = super().__call__(*args, **kwargs)
-            vars(self)["_has_run"] = True
+            if not self._has_run:  # Setting an attribute of a layer is slow.
+                self._has_run = True
         return outputs
 
     def _adopt_generators(self) -> None:

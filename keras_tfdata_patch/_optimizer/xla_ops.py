@@ -95,10 +95,8 @@ def _differs_out_of_range(node: Node) -> bool:
         limit = params.shape[int(axis.constant)]
         return bool(np.any((indices.constant < 0) | (indices.constant >= limit)))
     if node.type == "Slice":
-        whole, (start, size) = (
-            node.inputs[0].shape,
-            (x.constant for x in node.inputs[1:]),
-        )
+        whole = node.inputs[0].shape
+        start, size = (np.asarray(x.constant) for x in node.inputs[1:])
         return bool(np.any((start < 0) | (start + np.maximum(size, 0) > list(whole))))
     if dtype.is_floating:
         return node.type == "FloorMod"

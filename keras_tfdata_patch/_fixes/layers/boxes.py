@@ -118,7 +118,8 @@ def _extent(
         edges = tf.concat([tf.matmul(edges, transform), of_frame], axis=-2)
     lines = np.arange(4 * len(transforms) + 4)
     own = [(0, 1), (1, 2), (2, 3), (0, 3)]
-    pairs = own + [x for x in itertools.combinations(lines, 2) if x not in own]
+    others = itertools.combinations(range(len(lines)), 2)
+    pairs = own + [x for x in others if x not in own]
     points = tf.linalg.cross(*(tf.gather(edges, x, axis=-2) for x in np.array(pairs).T))
     points = tf.math.divide_no_nan(points, tf.gather(points, [2], axis=-1))
 

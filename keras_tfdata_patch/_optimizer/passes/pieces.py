@@ -142,7 +142,7 @@ class _Loop:
             return "the number of channels of an operand is unknown"
         self.body = self._editor.copy(self.body, {})
         spread = [x for (y, *_), x in self._pieces.items() if self._is_spread(y)]
-        extra = sum(x.size or 0 for x in spread)
+        extra: float = sum(x.size or 0 for x in spread)
         extra += _COST * sum(x.size or 0 for x in self.body.outputs)
         if sum(map(xla_ops.cost_without_xla, self.body.nodes)) < extra:
             return "it is too little work to pay for the loop"

@@ -39,7 +39,7 @@ def skip_stack(node: Node, editor: Editor) -> Outcome:
 @rule("Unpack")
 def compute_by_channel(node: Node, editor: Editor) -> Outcome:
     """For channels that are stacked, scaled or clipped, and then unstacked again."""
-    x, steps = node.inputs[0], []
+    x, steps = node.inputs[0], list[Node]()
     if not x.is_large or node.attrs["axis"].i not in (-1, x.shape.rank - 1):
         return Declined("it does not take the channels of a large tensor")
     while (step := x.made_by(*xla_ops.ELEMENTWISE)) and len(steps) < _MOST_STEPS:

@@ -18,10 +18,8 @@ def count_one_hots(node: Node, editor: Editor) -> Outcome:
         return Declined("it does not add large one-hots of static shape")
     indices, _, on, off = one_hot.inputs
     last = hot.shape.rank - 1
-    if one_hot.attrs["axis"].i not in (-1, last) or (on.constant, off.constant) != (
-        1,
-        0,
-    ):
+    is_plain = on.constant == 1 and off.constant == 0
+    if one_hot.attrs["axis"].i not in (-1, last) or not is_plain:
         return Declined("they are not ones and zeros along the last axis")
     if axes.constant is None or [*axes.constant.ravel() % (last + 1)] != [last - 1]:
         return Declined("it does not add along the axis before the last")

@@ -28,7 +28,9 @@ def check_then_gather(node: Node, editor: Editor) -> Outcome:
         return Declined("it gathers too few values, or from too many")
     if indices.dtype not in (tf.int32, tf.int64) or params.dtype not in _DTYPES:
         return Declined("XLA lacks its dtype, or is slower in it")
-    axis = int(axes[0].constant) % params.shape.rank if axes else indices.shape[-1] - 1
+    axis = indices.shape[-1] - 1
+    if axes and axes[0].constant is not None:
+        axis = int(axes[0].constant) % params.shape.rank
     if math.prod(params.shape[axis + 1 :]) > FEW_CHANNELS:
         return Declined("TensorFlow copies long slices quickly")
     if node.type == "GatherNd":

@@ -44,13 +44,13 @@ def add_slices_first(node: Node, editor: Editor) -> Outcome:
     if isinstance(axes := _axes(node), Declined):
         return axes
     x = node.inputs[0]
-    if (x.size or 0) < _FEWEST_VALUES or bytes_of(x) is None:
+    if (x.size or 0) < _FEWEST_VALUES or (narrow := bytes_of(x)) is None:
         return Declined("it does not read many bytes of static shape")
     count = next((n for n in _SLICES if x.shape[axes[0]] % n == 0), None)
     if count is None or math.prod(x.shape[axes[0] :]) < count * VECTOR:
         return Declined("its first axis does not divide into long slices")
     settings = {"op_type": node.type, "axes": axes, "keep": node.attrs["keep_dims"].b}
-    return editor.call(_by_slices, bytes_of(x), dtype=x.dtype, count=count, **settings)
+    return editor.call(_by_slices, narrow, dtype=x.dtype, count=count, **settings)
 
 
 def _by_slices(
