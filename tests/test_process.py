@@ -111,7 +111,7 @@ except ImportError as error:
     print(error)
 assert before == ([dict(vars(c)) for c in classes], keras.config.set_backend.__code__)
 """
-    message = run_python(program).stdout
+    message = run_python(program, KERAS_BACKEND="jax").stdout
     assert missing in message
     assert f"Keras (version: {keras.__version__}) with TensorFlow (version" in message
 
@@ -133,6 +133,6 @@ import runpy, keras, keras_tfdata_patch
 keras_tfdata_patch._weights.mirrors.Mirror.write = lambda *_: None
 runpy.run_module("keras_tfdata_patch", run_name="__main__")
 """
-    result = run_python(program, check=False)
+    result = run_python(program, check=False, KERAS_BACKEND="jax")
     assert result.returncode == 1
     assert "FAILED: pipelines follow weights" in result.stdout

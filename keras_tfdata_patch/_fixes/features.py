@@ -37,6 +37,8 @@ def _leave_casting_to_call(_: None) -> property:
     """`autocast`, which is off in a pipeline."""
 
     def get(layer: Layer) -> bool:
+        if "autocast" not in vars(layer):  # The layer is being made.
+            raise AttributeError("autocast")
         is_off = context.in_non_native_graph() and _reads_64_bits(layer)
         return vars(layer)["autocast"] and not is_off
 

@@ -166,6 +166,7 @@ def _elastic_transform(
     valid = given["interpolation"] in _ORDERS and given["fill_mode"] in _INTO_RANGE
     in_full = images.dtype in (tf.float32, tf.float64)
     works = not native.is_foreign and is_static(images) and in_full
+    works = works and not tf.is_tensor(given["seed"])
     if works or not valid or images.shape.rank not in (3, 4):
         return original(images, *args, **kw)
 
