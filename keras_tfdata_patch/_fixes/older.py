@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import context
+from keras_tfdata_patch._core import context, dtypes
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
     arguments_of,
@@ -51,6 +51,14 @@ def _of_int64(original: Function, x: TensorLike, *args: Any, **kwargs: Any) -> A
     if tf.is_tensor(x) and x.dtype == tf.int64 and context.in_non_native_graph():
         x = tf.cast(x, tf.float64)
     return original(x, *args, **kwargs)
+
+
+@_fixes_older("divide", "true_divide")
+def _divide(original: Function, x1: TensorLike, x2: TensorLike) -> Any:
+    """Keras cuts two integers to `floatx`, even if one is an int64."""
+    if any(map(dtypes.widens_floats, (x1, x2))) and context.in_non_native_graph():
+        x1, x2, _ = promoted(x1, x2, 1.0)
+    return original(x1, x2)
 
 
 @_fixes_older("kron")

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from ragged_batches import floats, ids, on_batch
 
 import keras_tfdata_patch
+from keras_tfdata_patch._compat import keras_internals
 
 pytestmark = [pytest.mark.core, pytest.mark.once]
 
@@ -66,7 +67,14 @@ PICTURE = np.random.default_rng(0).integers(0, 256, (4, 5, 3), "uint8")
         (utils.to_categorical, np.float32([[0], [2]])),
         (lambda x: utils.to_categorical(x, 4), np.uint16([1, 3])),
         (utils.normalize, np.float32([[3, 4], [0, 0]])),
-        (utils.normalize, PICTURE),
+        pytest.param(
+            utils.normalize,
+            PICTURE,
+            marks=pytest.mark.skipif(
+                not keras_internals.HAS_OPS_PACKAGE,
+                reason="this Keras normalises no tensor of integers",
+            ),
+        ),
         (lambda x: utils.normalize(x, 0, 1), np.float32([[3, 4], [1, 0]])),
     ],
 )

@@ -63,20 +63,31 @@ def move(
     had no area. If it had no positive number either, it is padding, and keeps them.
     """
     new_size = new_size or size
-    convert, own = keras.utils.bounding_boxes.convert_format, layer.bounding_box_format
+    own = layer.bounding_box_format
     given = tf.cast(as_tensor(bounding_boxes["boxes"]), tf.float32)
-    (corners,) = _doubles(convert(given, own, "xyxy", *size))
+    corners = tf.cast(convert(given, own, "xyxy"), tf.float64) * _unit(own, size)
     transforms = [x[:, None] if given.shape.rank == 3 else x for x in transforms]
 
     frame = _frame(new_size)
     within = _clip(corners, frame if new_size is size else _frame(size))
     moved, is_left = _extent(within, transforms, frame)
-    moved = convert(tf.cast(moved, tf.float32), "xyxy", own, *new_size)
+    moved = convert(tf.cast(moved / _unit(own, new_size), tf.float32), "xyxy", own)
     is_box = has_area(corners) | tf.reduce_any(given > 0, axis=-1, keepdims=True)
     moved = tf.ensure_shape(tf.where(is_box, moved, given), given.shape)
     is_left = tf.ensure_shape(is_left, given.shape[:-1])
     labels = _marked(as_tensor(bounding_boxes["labels"]), is_left)
     return {**bounding_boxes, "boxes": moved, "labels": labels}
+
+
+def convert(boxes: TensorLike, source: str, target: str) -> Tensor:
+    """Keeps the unit. Older releases swap the sides for one relative format."""
+    return keras.utils.bounding_boxes.convert_format(boxes, source, target, 1, 1)
+
+
+def _unit(box_format: str, size: Sequence[Any]) -> Tensor | float:
+    """The pixels that 1 stands for, in each coordinate of a box."""
+    is_relative = box_format.lower().startswith("rel")
+    return tf.gather(_frame(size), [2, 3, 2, 3]) if is_relative else 1.0
 
 
 def _frame(size: Sequence[Any]) -> Tensor:

@@ -159,7 +159,7 @@ def keep_max_number(
 ) -> Any:
     entries, limit = box_entries.of(bounding_boxes), layer.max_number
     given, own = entries["boxes"], layer.bounding_box_format
-    corners = keras.utils.bounding_boxes.convert_format(given, own, "xyxy", 1, 1)
+    corners = boxes.convert(given, own, "xyxy")
     is_box = boxes.has_area(corners)[..., 0]
     # Padding goes last, but only in a row that would otherwise lose a box.
     loses = tf.reduce_any(is_box[:, limit:], axis=1, keepdims=True)

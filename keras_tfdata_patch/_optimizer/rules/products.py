@@ -5,6 +5,7 @@ import tensorflow as tf
 from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.ir import FEW_CHANNELS, Node
+from keras_tfdata_patch._optimizer.rules.late_casts import bytes_of
 
 
 @rule("BatchMatMulV2", "MatMul")
@@ -18,7 +19,7 @@ def mix_channels(node: Node, editor: Editor) -> Outcome:
     if not matrix.size or matrix.shape.rank != 2 or max(matrix.shape) > FEW_CHANNELS:
         return Declined("the matrix is not tiny")
     # `tensordot` flattens the pixels, which would hide their rows from XLA.
-    flattening = pixels.made_by("Reshape")
+    flattening = (bytes_of(pixels) or pixels).made_by("Reshape")
     if flattening and pixels.shape.rank == 2 and flattening.inputs[0].shape.rank:
         if flattening.inputs[0].shape[-1] == matrix.shape[0]:
             pixels = flattening.inputs[0]
@@ -28,6 +29,7 @@ def mix_channels(node: Node, editor: Editor) -> Outcome:
 
 
 def _mix(pixels: Tensor, matrix: Tensor, is_flat: bool) -> Tensor:
+    pixels = tf.cast(pixels, matrix.dtype)
     terms = [pixels[..., n : n + 1] * row for n, row in enumerate(tf.unstack(matrix))]
     total = sum(terms[1:], terms[0])
     return tf.reshape(total, (-1, matrix.shape[1])) if is_flat else total
