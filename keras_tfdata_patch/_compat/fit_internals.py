@@ -51,6 +51,16 @@ def move_backups(callback: Any, folder: str) -> None:
         setattr(callback, name, os.path.join(folder, file))
 
 
+def adapter_epoch(steps: Any) -> int | None:
+    """The count by which newer releases shuffle arrays and a `PyDataset`."""
+    return vars(steps.data_adapter).get("_epoch")
+
+
+def set_adapter_epoch(steps: Any, epoch: int | None) -> None:
+    if None not in (epoch, adapter_epoch(steps)):
+        vars(steps.data_adapter)["_epoch"] = epoch
+
+
 def steps_per_item(steps: Any) -> int:
     """For how many steps an item of the iterator of this `EpochIterator` serves."""
     is_stacked = _STACKS and type(steps).__name__ == "JAXEpochIterator"

@@ -181,6 +181,7 @@ class Backups(keras.callbacks.Callback):
             "calendar": self._calendar.get_state(),
             "training": training_state.get_state(self.model, self._callbacks),
             "length": steps._num_batches,
+            "adapter_epoch": fit_internals.adapter_epoch(steps),
             "is_kept": self._is_kept,
             "seen": seen,
             "cursor": cursor,
@@ -213,7 +214,10 @@ class Backups(keras.callbacks.Callback):
         if saved and (saved["seen"] or saved["is_kept"]):
             self._resume(steps, saved)
         del saved  # It may hold the buffers of an iterator.
-        opening = training_state.get_random_states() | {"is_open": self._is_kept}
+        opening = training_state.get_random_states() | {
+            "is_open": self._is_kept,
+            "adapter_epoch": fit_internals.adapter_epoch(self.steps),
+        }
         for step in steps:
             if self.steps._steps_seen == self.steps.steps_per_execution:
                 self._opening = opening
@@ -230,6 +234,7 @@ class Backups(keras.callbacks.Callback):
             then, now = next((a, b) for a, b in pairs if a != b)
             raise self._misfit(f"it had `{then}` where this one has `{now}`")
         self._waits = saved["waits"]
+        fit_internals.set_adapter_epoch(self.steps, saved["adapter_epoch"])
         self._calendar.set_state(saved["calendar"], goes_on=bool(saved["seen"]))
         training_state.set_state(self.model, self._callbacks, saved["training"])
         if saved["input"] == self._input:
@@ -264,6 +269,7 @@ class Backups(keras.callbacks.Callback):
             self._keeper._last_batch_seen, self._done = done - 1, done
         self._opening, states = saved["opening"], training_state.get_random_states()
         training_state.set_random_states(self._opening)
+        fit_internals.set_adapter_epoch(steps, self._opening["adapter_epoch"])
         has_cursor = isinstance(saved["cursor"], dict)
         self._cursor_state = saved["cursor"] if has_cursor else None
         before = training_state.get_random_states()
@@ -277,6 +283,7 @@ class Backups(keras.callbacks.Callback):
         if seen and not has_cursor:
             iterator = counted[-1][-1] if counted else steps._current_iterator
             self._skip(iterator, seen, saved["cursor"])
+        fit_internals.set_adapter_epoch(steps, saved["adapter_epoch"])
         after = training_state.get_random_states()
         # What the input itself draws from is now where the input has brought it.
         for name in ("python", "numpy"):

@@ -203,11 +203,20 @@ def numpy_batches():
         yield rows, rows[:, :1]
 
 
+class Batches(keras.utils.PyDataset):
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        return ROWS[index::5][:4], ROWS[index::5][:4, :1]
+
+
 INPUTS = {
     "arrays": lambda: {"x": ROWS, "y": ROWS[:, :1], "batch_size": 4, "shuffle": True},
+    "py_dataset": lambda: {"x": Batches(), "shuffle": True},
     "generator": lambda: {"x": numpy_batches()},
     "class_weight": lambda: {
-        "x": Script().dataset(None).map(lambda x, y: (x, y > 0.3)),
+        "x": Script().dataset(None).map(lambda x, y: (x, tf.cast(y > 0.3, y.dtype))),
         "class_weight": {0: 1.0, 1: 2.0},
     },
 }
