@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from comparing import check, compare, quick
+from comparing import check, compare, in_keras, quick
 from helpers import Dataset
 from keras import layers, ops
 
@@ -118,6 +118,15 @@ def test_warps(interpolation, mode, before):
 )
 def test_rules_that_round(function, rule):
     check(function, images(sizes=SIZES[:3]), rule, atol=1e-3)
+
+
+@pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
+def test_bias_along_an_unknown_axis(data_format):
+    def function(x):
+        bias = floats(tf.range(tf.shape(x)[data_format.index("C")]))
+        return (tf.nn.bias_add(floats(x), bias, data_format) * 0.7 - 3) / 7
+
+    compare(lambda: in_keras(function), images(before=(1,), known=[None] * 4))
 
 
 def test_a_layer_that_measures_its_input_does_not_cut_the_kernel():

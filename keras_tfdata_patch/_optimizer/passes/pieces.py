@@ -66,6 +66,8 @@ class _Finder:
             return False
         if any(x is result for x, _ in self.shapes.origins(result).values()):
             return False  # Its size is not known until it has been computed.
+        if node.type == "BiasAdd":  # It broadcasts only along a last axis.
+            return node.attrs["data_format"].s == b"NHWC" and bool(result.shape[-1])
         if node.type in _BROADCASTING:
             return True
         if any(
