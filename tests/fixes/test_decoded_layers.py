@@ -136,6 +136,9 @@ def expected_of(name, layer, sample):
     if name == "RandomCrop" and min(size_in(images.shape, layer.data_format)) < 12:
         # Keras documents the window of `CenterCrop` for a small image.
         layer = make("CenterCrop", data_format=layer.data_format)
+    if name in ("AutoContrast", "RandomColorJitter") and "first" in layer.data_format:
+        last = eagerly(make(name), np.moveaxis(images, -3, -1))
+        return sample | {"images": np.moveaxis(last, -1, -3)}
     if name == "Equalization" and images.ndim == 4:
         alone = [eagerly(layer, image) for image in images]
         return eagerly(layer, sample) | {"images": np.stack(alone)}

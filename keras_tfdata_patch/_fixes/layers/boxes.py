@@ -20,6 +20,8 @@ from keras_tfdata_patch._fixes.layers import box_entries
 
 #: What rounding may leave of a distance of 0.
 _MARGIN = 1e-6
+#: The same in pixels, for a box that was float32 and only touches the picture.
+_SLIVER = 5e-4
 
 
 def _doubles(*values: TensorLike) -> list[Tensor]:
@@ -99,9 +101,9 @@ def _clip(corners: Tensor, frame: Tensor) -> Tensor:
     return tf.minimum(tf.nn.relu(corners), tf.gather(frame, [2, 3, 2, 3]))
 
 
-def has_area(corners: Tensor) -> Tensor:
+def has_area(corners: Tensor, margin: float = _MARGIN) -> Tensor:
     low, high = tf.split(corners, 2, axis=-1)
-    return tf.reduce_all(high - low > _MARGIN, axis=-1, keepdims=True)
+    return tf.reduce_all(high - low > margin, axis=-1, keepdims=True)
 
 
 def _edges(corners: Tensor) -> Tensor:
@@ -145,7 +147,7 @@ def _extent(
     left = _around(
         tf.where(is_corner, points, last), tf.where(is_corner, points, first)
     )
-    is_left = has_area(left) & has_area(corners)
+    is_left = has_area(left, _SLIVER) & has_area(corners)
 
     # A box that has gone lies flat against the frame, as Keras leaves it.
     own_corners = tf.gather(points, lines[:4], axis=-2)

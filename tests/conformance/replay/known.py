@@ -76,7 +76,7 @@ OPEN = (
     ),
     Known(
         "activations.threshold threshold",
-        r"in int64 \[.*dtype: float32",
+        r"in int64 \[.*dtype: float(32|64)",
         "With a float as the default, PyTorch keeps integers and the others promote.",
         (TORCH,),
         within=0,
@@ -222,9 +222,10 @@ EAGER_IS_WRONG = (
         (TORCH,),
     ),
     Known(
-        "Equalization RandomCrop RandomSaturation",
+        "Equalization RandAugment RandomColorDegeneration RandomCrop RandomSaturation",
         r"test_(grayscale_images|predicting_with_longer|random_crop_partial)"
-        r"|RandomSaturationTest.test_(layer|random_saturation_full)",
+        r"|(Saturation|Degeneration)Test.test_(layer|\w+_(full|randomness|value_range))"
+        r"|test_random_augment_randomness",
         "The layer is [at odds with its documentation]"
         "(what-runs-where.md#differences-from-plain-keras).",
     ),
