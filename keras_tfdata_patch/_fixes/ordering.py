@@ -159,7 +159,8 @@ def _search(edges: TensorLike, values: TensorLike, side: str) -> Tensor:
     # `tf.searchsorted` cannot take an empty tensor.
     bound = {"left": tf.raw_ops.LowerBound, "right": tf.raw_ops.UpperBound}[side]
     found = bound(sorted_inputs=edges[None], values=tf.reshape(values, [1, -1]))
-    return tf.reshape(found, shape_of(values))
+    shape = tf.shape(values) if values.shape.rank is None else shape_of(values)
+    return tf.reshape(found, shape)
 
 
 @fixes("numpy", "searchsorted")

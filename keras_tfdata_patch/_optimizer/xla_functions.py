@@ -17,7 +17,7 @@ Function = Callable[..., list[Tensor]]
 
 #: TensorFlow compiles once per function name, and never frees the result. So equal
 #: runs share a function, and a process makes no more than this many.
-MOST_COMPILED = 400
+MOST_COMPILED = 300
 _compiled: dict[str, Function] = {}
 _lock = threading.Lock()
 

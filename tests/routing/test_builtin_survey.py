@@ -45,7 +45,11 @@ def fault_of(subject, dtype, form, before):
     if agree(subject, after, before):
         return None
     # Where the two disagree, the model's answer wins.
-    eager = to_numpy(subject.make()(subject.inputs(subject.array(dtype))))
+    layer, inputs = subject.make(), subject.inputs(subject.array(dtype))
+    if subject.name == "Equalization":  # Keras takes one histogram for a batch.
+        eager = np.stack([to_numpy(layer(image)) for image in inputs])
+    else:
+        eager = to_numpy(layer(inputs))
     return None if agree(subject, after, eager) else f"gives {after} for {before}"
 
 

@@ -205,6 +205,14 @@ def test_features_keep_their_bits_until_they_are_scaled_or_binned(element):
     assert_array_equal(bins, np.digitize(column, EDGES))
 
 
+def test_64_bit_feature_of_unknown_rank_is_binned():
+    def bin_of(x):
+        unknown = tf.compat.v1.placeholder_with_default(x, None)
+        return layers.Discretization(EDGES)(unknown)
+
+    assert_array_equal(mapped(bin_of, SECONDS), np.digitize(SECONDS, EDGES))
+
+
 def test_normalization_of_several_64_bit_features_and_its_inverse():
     rows, options = (
         np.stack([STARTS, STARTS + 7]),

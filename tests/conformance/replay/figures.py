@@ -69,6 +69,7 @@ class Figures:
     def complaints(self):
         if self.counts["Raise"] >= MOST_RAISING * self.total:
             yield f"At least {MOST_RAISING:.0%} of the calls raise."
-        claimed = _columns_on_page()[self.title]["Match"].split()[0].replace(",", "")
+        column = _columns_on_page().get(self.title, self._cells())
+        claimed = column["Match"].split()[0].replace(",", "")
         if abs(self.counts["Match"] - int(claimed)) > SLACK:
             yield "The support page is out of date. Run this with `--update-page`."
