@@ -148,7 +148,7 @@ _CASES = (
         ((1, 1),),
         A.Erasing(fill="random", p=1),
         recipes.erase_tf,
-        difference="Keras draws normal noise for the whole image",
+        difference="Keras fills the box with normal noise, through a mask of the image",
     ),
     _case(
         "RandomFlip",

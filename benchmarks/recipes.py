@@ -302,7 +302,7 @@ RECIPES = (
         rand_augment_keras,
         None,
         rand_augment_albumentations,
-        difference="Keras picks operations per batch, and draws noise for whole images",
+        difference="Keras picks its operations once for the whole batch",
         needs_optimizer=True,
         warm_up=30,
     ),

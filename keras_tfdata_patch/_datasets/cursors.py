@@ -26,6 +26,10 @@ _SYMBOLIC = re.compile(
     r"|AssertCardinality)Dataset(V\d)?",
     re.IGNORECASE,
 )
+# A symbolic checkpoint goes over a shuffle's whole buffer for each element.
+_LARGEST_BUFFER = 128
+# A shuffle has a record for each element. So many are written together.
+_RECORDS = 32
 # The arguments of a stage that decide which elements it has made at a given step.
 _SIZES = ("batch_size", "count", "start", "stop", "step", "num_shards", "size", "shift")
 
@@ -44,6 +48,9 @@ def with_small_checkpoints(dataset: Dataset) -> Dataset:
     if not all(map(_SYMBOLIC.fullmatch, names)) or any(map(_reads_again, stages)):
         return dataset
     if any(re.match("Shuffle|Repeat", name) for name in inner):
+        return dataset
+    buffers = (x.arguments["buffer_size"] for x in stages if "shuffle" in x.name)
+    if not all(0 < size <= _LARGEST_BUFFER for size in buffers):
         return dataset
     options = tf.data.Options()
     options.experimental_symbolic_checkpoint = True
@@ -110,13 +117,15 @@ class Cursor:
         except tf.errors.OpError as error:
             return f"TensorFlow cannot save its iterator ({error.message})"
         return {
-            "records": tf.unstack(state),
+            "records": [
+                state[n : n + _RECORDS] for n in range(0, len(state), _RECORDS)
+            ],
             "used": used,
             "ahead": recent[len(recent) - ahead :] + list(self._tap.waiting),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        records = tf.stack(state["records"])
+        records = tf.stack([x for part in state["records"] for x in tf.unstack(part)])
         dataset_internals.ops.deserialize_iterator(self._handle, records)
         self._tap.count = state["used"]
         self._tap.waiting.extend(state["ahead"])

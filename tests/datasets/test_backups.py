@@ -11,7 +11,7 @@ from helpers import Dataset
 from scripts import ROWS, Killed, Script
 from test_kills import check_resumes, kill, unbroken
 
-from keras_tfdata_patch._datasets import backup_files
+from keras_tfdata_patch._datasets import backup_files, cursors
 
 slow = pytest.mark.slow
 
@@ -120,7 +120,7 @@ def test_kill_while_the_backup_is_deleted_leaves_none(meter, backup, tmp_path):
 
 
 def test_iterator_that_is_too_large_is_skipped_to(meter, backup, monkeypatch):
-    monkeypatch.setattr(backup_files, "_MOST_BYTES", 10_000)
+    monkeypatch.setattr(backup_files, "_MOST_BYTES", 15_000)
 
     def rows():
         large = counting(7001, batch=5000).shuffle(3, seed=1)
@@ -139,6 +139,17 @@ def test_backup_leaves_out_what_was_prefetched(meter, backup, tmp_path):
     rows = large.prefetch(20).map(lambda x, y, _: (x, y))
     die(meter, rows, backup(), steps_per_epoch=30, dies_in=1)
     assert (tmp_path / "state-0.tfrecord").stat().st_size < 50_000
+
+
+def test_large_shuffle_resumes_without_a_symbolic_checkpoint(meter, backup):
+    def rows():
+        return counting(1000).shuffle(1000, seed=1).prefetch(2)
+
+    options = cursors.with_small_checkpoints(rows()).options()
+    assert not options.experimental_symbolic_checkpoint
+    die(meter, rows(), backup(), steps_per_epoch=2, dies_in=1)
+    rest = meter(rows(), backup(), steps_per_epoch=2)
+    assert rest == meter(rows(), steps_per_epoch=2)[1:]
 
 
 def test_second_fit_resumes_without_the_first(meter, backup):
