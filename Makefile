@@ -20,7 +20,9 @@ ON_OLDER := $(or $(lastword $(FOREIGN)),$(BACKENDS))
 # The backends for a set. Only JAX is tied to the TensorFlow beside it.
 ON_SETS := $(or $(firstword $(FOREIGN)),$(BACKENDS))
 CORE := core and not process
-CORE_TESTS = $(PYTEST) -m '$(CORE)' --ignore tests/conformance
+# The slowest of the core tests. DEEP=yes runs them.
+HEAVY = $(if $(DEEP),,sequences export fixes/test_annotations.py random/test_randomness.py)
+CORE_TESTS = $(PYTEST) -m '$(CORE)' --ignore tests/conformance $(HEAVY:%=--ignore tests/%)
 KERAS_TARGETS := $(OTHER_KERAS:%=test-keras-%) test-keras-nightly
 KERAS_3_15 := $(CURDIR)/.venv/keras-3.15.1
 export TF_CPP_MIN_LOG_LEVEL ?= 2

@@ -51,6 +51,7 @@ def test_wheel(source, tmp_path):
     assert_installs_and_works(wheel, tmp_path)
 
 
+@pytest.mark.slow
 def test_git_url(source, tmp_path):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Release"]):

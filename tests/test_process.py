@@ -8,7 +8,7 @@ from helpers import NATIVE, run_python
 
 from keras_tfdata_patch._table import PATCHES
 
-pytestmark = pytest.mark.process
+pytestmark = [pytest.mark.process, pytest.mark.usually_once]
 
 WORKS = """
 import keras, tensorflow as tf

@@ -14,6 +14,9 @@ from hypothesis import strategies as st
 from keras_tfdata_patch import set_epoch
 
 
+pytestmark = pytest.mark.usually_once
+
+
 def adding(seed):
     draw = drawer(seed)
     return lambda x: x + draw()

@@ -51,6 +51,7 @@ def test_random_script_that_is_killed(seed, tmp_path):
 
 
 @pytest.mark.process
+@pytest.mark.usually_once
 @pytest.mark.parametrize(
     ("seed", "kind"),
     [

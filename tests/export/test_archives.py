@@ -50,7 +50,9 @@ def test_torch_xla_is_tried_first_if_it_is_installed(monkeypatch):
 
     monkeypatch.setattr("torch.export.export", export)
     monkeypatch.setattr(
-        export_internals, "torch_xla", types.SimpleNamespace(available=True)
+        export_internals.module_utils,
+        "torch_xla",
+        types.SimpleNamespace(available=True),
     )
     lookup = layers.IntegerLookup(vocabulary=[5, 7])
     model = keras.Sequential([keras.Input((), dtype="int64"), lookup])

@@ -10,6 +10,8 @@ from helpers import Dataset, mapped
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
+pytestmark = pytest.mark.usually_once
+
 PHOTOS = [photo(17, 23), photo(12, 13)]
 CORNERS = np.float32([[0, 0], [0, 11], [11, 0], [11, 11]])
 WARP = np.float32([1, 0.1, 0.3, -0.1, 0.9, 0.7, 0, 0])

@@ -14,6 +14,8 @@ from keras_tfdata_patch import explain, jit_compile
 from keras_tfdata_patch._compat import graph_internals
 from keras_tfdata_patch._optimizer import driver
 
+pytestmark = pytest.mark.usually_once
+
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 61, 67, 3), "uint8")
 BATCHES = Dataset.from_tensor_slices(PIXELS).batch(4)
 
