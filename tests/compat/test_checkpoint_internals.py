@@ -12,7 +12,9 @@ pytestmark = [pytest.mark.core, pytest.mark.once]
 
 
 def state_after(dataset, count):
-    iterator = iter(dataset)
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False  # It would read ahead.
+    iterator = iter(dataset.with_options(options))
     for _ in range(count):
         next(iterator)
     return iterator._serialize_to_tensors()["_STATE"]

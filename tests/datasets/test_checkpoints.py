@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from keras_tfdata_patch import set_epoch
 
-
 pytestmark = pytest.mark.usually_once
 
 
