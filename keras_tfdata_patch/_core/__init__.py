@@ -20,7 +20,7 @@ PATCHES = (
     Patch(
         "torch",
         "compile",
-        compilers.pin_patches,
+        compilers.keep_patches,
         reason="Patches that come and go would fail its guards in other threads.",
         in_place=True,
         needed=native.guards_compiled_code,

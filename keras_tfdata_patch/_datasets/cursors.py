@@ -75,7 +75,7 @@ def describe(data: Any) -> list[str]:
 
 
 def _describe_stage(stage: Stage) -> Iterator[str]:
-    name = re.sub(r"^parallel_|_dataset(_v\d)?$", "", stage.name)
+    name = stage.kind
     names = (*_SIZES, "buffer_size") if name == "shuffle" else _SIZES
     given = stage.arguments
     sizes = [f"{x}={int(given[x])}" for x in names if x in given]

@@ -9,6 +9,7 @@ of another, and those that a function captures.
 
 import dataclasses
 import functools
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -34,6 +35,8 @@ class Stage:
     def __init__(self, op: Callable[..., Tensor], arguments: dict[str, Any]) -> None:
         self.op, self.arguments = op, arguments
         self.name = op.__name__
+        #: The name of the `Dataset` method, as a rule.
+        self.kind = re.sub(r"^parallel_|_dataset(_v\d)?$", "", self.name)
         self.tensors = [x for x in _flat(arguments) if isinstance(x, tf.Tensor)]
         self.functions = [x for x in arguments.values() if hasattr(x, "function_def")]
         self.traces = [trace for f in self.functions if (trace := trace_of(f))]

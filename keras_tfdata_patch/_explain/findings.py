@@ -10,7 +10,7 @@ from keras_tfdata_patch._compat import keras_internals, tf_internals
 from keras_tfdata_patch._core.context import Topic, Trace
 from keras_tfdata_patch._datasets import copies
 from keras_tfdata_patch._datasets.stages import Stage
-from keras_tfdata_patch._explain.steps import Step, kind_of
+from keras_tfdata_patch._explain.steps import Step
 from keras_tfdata_patch._weights.mirrors import AttributeMirror, Mirror
 from keras_tfdata_patch._weights.records import Record, TableMirror
 
@@ -55,9 +55,9 @@ def _of_stage(stage: Stage, steps: list[Step]) -> Iterator[Finding]:
         elif store := _store_after(stage, steps, "snapshot"):
             when = f"after a change, a new iterator makes step {store.number} anew"
         yield Topic.READS, f"{_listed(names)}; {when}"
-    if kind_of(stage) in ("cache", "snapshot"):
+    if stage.kind in ("cache", "snapshot"):
         yield from _stored(stage, steps)
-    if kind_of(stage) == "data_service":
+    if stage.kind == "data_service":
         yield (
             Topic.UNSEEDED,
             "no run repeats the draws and the order of the service's workers. For "
@@ -147,7 +147,7 @@ def _weights(stage: Stage) -> dict[str, list[str]]:
 
 
 def _store_after(stage: Stage, steps: list[Step], kind: str) -> Step | None:
-    stores = (step for step in steps if kind_of(step.last) == kind)
+    stores = (step for step in steps if step.last.kind == kind)
     return next((store for store in stores if stage in store.last.upstream()), None)
 
 
@@ -159,7 +159,7 @@ def _stored(store: Stage, steps: list[Step]) -> Iterator[Finding]:
             if any(trace.draws for trace in stage.traces) or _stateful_draws(stage):
                 what = f"the draws of {name}: every epoch gets those of the first"
                 yield Topic.FROZEN, what
-            for names in _weights(stage).values() if kind_of(store) == "cache" else ():
+            for names in _weights(stage).values() if store.kind == "cache" else ():
                 yield Topic.FROZEN, f"{_listed(names)}, as {name} first read it"
             if stage.reshuffles:
                 yield Topic.FROZEN, f"the order of {name}"

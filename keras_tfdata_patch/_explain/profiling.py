@@ -18,7 +18,7 @@ from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._datasets import streams
 from keras_tfdata_patch._datasets.stages import Stage
-from keras_tfdata_patch._explain.steps import Step, kind_of
+from keras_tfdata_patch._explain.steps import Step
 from keras_tfdata_patch._patching import resolve
 
 # They hold state that the dataset shares, or run ahead, and pass each element on.
@@ -47,11 +47,11 @@ def _copy(order: list[Stage], finish: Callable[[Stage, Tensor], Tensor]) -> Any:
 
     for stage in order:
         given = {name: replace(value) for name, value in stage.arguments.items()}
-        if kind_of(stage) in _LEFT_OUT:
+        if stage.kind in _LEFT_OUT:
             variant = given["input_dataset"]
         else:
             # Not our patch of the op, which would give the copy a stage and an epoch.
-            op = inspect.unwrap(_SEQUENTIAL.get(kind_of(stage), stage.op))
+            op = inspect.unwrap(_SEQUENTIAL.get(stage.kind, stage.op))
             names = inspect.signature(op).parameters
             variant = op(**{name: given[name] for name in given if name in names})
         copies[stage] = finish(stage, variant)
@@ -59,7 +59,7 @@ def _copy(order: list[Stage], finish: Callable[[Stage, Tensor], Tensor]) -> Any:
 
 
 def _is_timed(step: Step) -> bool:
-    return any(kind_of(stage) not in _LEFT_OUT for stage in step.stages)
+    return any(stage.kind not in _LEFT_OUT for stage in step.stages)
 
 
 def _as_dataset(stage: Stage, variant: Tensor) -> Dataset:

@@ -1,7 +1,6 @@
 """Groups the stages of a pipeline into the steps that the user wrote."""
 
 import dataclasses
-import re
 
 from keras_tfdata_patch._datasets.stages import Stage
 
@@ -23,16 +22,11 @@ class Step:
     def title(self) -> str:
         """Such as `map(augment)`, or `zip of steps 2, 4` where it is no plain chain."""
         call = self.last.user_call
-        text = (call and call.text) or kind_of(self.last)
+        text = (call and call.text) or self.last.kind
         inputs = [step.number for step in self.inputs]
         if inputs in ([], [self.number - 1]):
             return text
         return f"{text} of step{'s' * (len(inputs) > 1)} {', '.join(map(str, inputs))}"
-
-
-def kind_of(stage: Stage) -> str:
-    """The name of the `Dataset` method, as a rule."""
-    return re.sub(r"^parallel_|_dataset(_v\d)?$", "", stage.name)
 
 
 def in_order(last: Stage) -> list[Stage]:

@@ -19,6 +19,6 @@ def _is_checked(owner: str, attribute: str) -> bool:
 
 
 @around
-def pin_patches(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+def keep_patches(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     installation.keep(_is_checked)
     return original(*args, **kwargs)
