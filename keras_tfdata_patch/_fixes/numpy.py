@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._core import context, dtypes
-from keras_tfdata_patch._core.aliases import Tensor, TensorLike
+from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import (
     alike_in_shape,
     as_tensor,
@@ -114,6 +114,12 @@ def _accumulate(original: Function, x: TensorLike, *args: Any, **kwargs: Any) ->
     return original(x, *args, **kwargs)
 
 
+def _are_integers(*kinds: DType) -> bool:
+    """Whether they promote to an integer, as a bool beside one does."""
+    numbers = [kind for kind in kinds if not kind.is_bool]
+    return bool(numbers) and all(kind.is_integer for kind in numbers)
+
+
 def _matmul(x1: Tensor, x2: Tensor) -> Tensor:
     return _dot(x1, x2) if 1 in (x1.shape.rank, x2.shape.rank) else tf.matmul(x1, x2)
 
@@ -144,9 +150,7 @@ def _product(original: Function, x1: TensorLike, x2: TensorLike) -> Any:
         return original(x1, x2)
     product = _PRODUCTS[name] if x1.shape.rank and x2.shape.rank else tf.multiply
     # TensorFlow has no GPU kernels for these, which a model may need.
-    integers = (
-        x1.dtype.is_integer and x2.dtype.is_integer and context.in_non_native_graph()
-    )
+    integers = _are_integers(x1.dtype, x2.dtype) and context.in_non_native_graph()
     if integers and not (name == "matmul" and x1.dtype == x2.dtype == tf.int8):
         x1, x2 = promoted(x1, x2)
         return tf.cast(product(tf.cast(x1, tf.int64), tf.cast(x2, tf.int64)), x1.dtype)
@@ -160,7 +164,7 @@ def _product(original: Function, x1: TensorLike, x2: TensorLike) -> Any:
 def _einsum(original: Function, subscripts: str, *operands: Any, **kwargs: Any) -> Any:
     """Keras multiplies integers as float32, unless all are int8."""
     kinds = {as_tensor(x).dtype for x in operands}
-    if kinds == {tf.int8} or not all(kind.is_integer for kind in kinds):
+    if kinds == {tf.int8} or not _are_integers(*kinds):
         return original(subscripts, *operands, **kwargs)
     values = promoted(*operands)
     wide = (tf.cast(x, tf.int64) for x in values)

@@ -16,6 +16,7 @@ from keras_tfdata_patch._compat import keras_internals, operator_internals
 from keras_tfdata_patch._core import context, dtypes, scopes, tensors
 from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
 from keras_tfdata_patch._fixes import registry
+from keras_tfdata_patch._fixes.sequences import ragged_ops
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 from keras_tfdata_patch._routing import counterparts, operands
@@ -157,7 +158,7 @@ def _compute(op: _Operator, values: list[Tensor]) -> Tensor:
     if op.name in _BITWISE and values[0].dtype.is_integer:
         return _BITWISE[op.name](*values)  # The ragged operators take only booleans.
     if op.name == "floordiv" and values[0].dtype.is_floating:
-        return registry.fixed(_floor_divide)(*op.in_order(values))
+        return ragged_ops.call(registry.fixed(_floor_divide), op.in_order(values), {})
     if op.name == "matmul" and any(value.shape.rank == 1 for value in values):
         left, right = op.in_order(values)
         axes = [-2] * (left.shape.rank == 1) + [-1] * (right.shape.rank == 1)

@@ -46,6 +46,8 @@ def assert_like_numpy(fn, array):
         lambda m, t: m.quantile(t, 0.3),
         lambda m, t: m.linspace(t[0], t[1], 4),
         lambda m, t: m.einsum("i,i->i", t, t // 2**30),
+        lambda m, t: m.einsum("i,i->i", t, t > t[0]),
+        lambda m, t: m.matmul(t, t == t[1]),
         lambda m, t: m.isclose(t, t[0], 0, 40),
         lambda m, t: m.full((2,), t[1]),
         lambda m, t: m.mean(t) + m.sqrt(t),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import NATIVE, Dataset, foreign_only, mapped, run_python, to_numpy
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
@@ -416,6 +416,7 @@ PLACES = st.sampled_from(["function", "layer", "ragged"])
 
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(expressions(), PLACES)
+@example((operator.floordiv, np.float32([1, 2, -3]), "python", 0.3, False), "ragged")
 def test_operator_gives_the_eager_answer(expression, where):
     check_expression(expression, where)
 
