@@ -21,6 +21,7 @@ from keras_tfdata_patch._optimizer.passes import (
     lazy_where,
     masked_draws,
     pieces,
+    samples,
 )
 from keras_tfdata_patch._optimizer.rules import (
     channels,
@@ -35,7 +36,6 @@ from keras_tfdata_patch._optimizer.rules import (
     products,
     projective,
     reductions,
-    truncation,
 )
 from keras_tfdata_patch._optimizer.summary import Summary
 
@@ -48,13 +48,11 @@ MOST_OPS = 20_000
 TIDYING = (
     no_ops.fold_constant,
     no_ops.drop_no_op,
-    no_ops.merge_reshapes,
     no_ops.take_known_branch,
     late_casts.cast_late,
     late_casts.cast_once,
     late_casts.resize_bytes,
     channels.skip_stack,
-    channels.compute_by_channel,
 )
 #: These spell out one of TensorFlow's slow kernels in ops that XLA fuses.
 LOWERING = (
@@ -70,7 +68,6 @@ LOWERING = (
     projective.warp_on_vectors,
     reductions.add_slices_first,
     reductions.reduce_rows_first,
-    truncation.truncate_on_vectors,
 )
 
 _logger = logging.getLogger(__name__.partition(".")[0])
@@ -160,14 +157,17 @@ def _optimize(
 
 def _speed_up(block: Block, editor: Editor) -> None:
     """For a block without side effects, all of whose static shapes are true."""
+    speed_up = functools.partial(_speed_up, editor=editor)
     editor.rewrite(block, *TIDYING)
     early_sizes.measure_early(block, editor)
     lazy_where.make_lazy(block, editor)
+    sharing.share(block, speed_up)
     masked_draws.skip_hidden(block, editor)
+    samples.cut(block, editor, speed_up)
     editor.rewrite(block, *LOWERING)
     editor.rewrite(block, *TIDYING)
     early_sizes.measure_early(block, editor)
-    pieces.cut(block, editor, functools.partial(_speed_up, editor=editor))
+    pieces.cut(block, editor, speed_up)
     fusion.fuse(block, editor)
 
 

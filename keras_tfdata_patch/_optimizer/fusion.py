@@ -16,7 +16,7 @@ _MOST_OPS = 500
 _MOST_KERNELS = 64
 # Several larger ones in one block would be mapped from the system at each call.
 _LARGEST_TEMPORARY = 2**19
-_NO_WORK = ("Const", "PlaceholderWithDefault", "PreventGradient", "Shape")
+_NO_WORK = ("Const", "PreventGradient", "Shape")
 _OUT_OF_ROOM = (
     "not compiled, because the process has compiled all that it may keep. Each "
     "static size needs code of its own, so use fewer sizes, or leave them unknown"

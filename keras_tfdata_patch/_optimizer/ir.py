@@ -26,6 +26,8 @@ _LIKELY_SIZE = 16
 VECTOR = 16
 #: A last axis this short holds a pixel, and fills no vector.
 FEW_CHANNELS = 4
+#: A loop takes so many values at a time: they stay in the cache, and pay for a call.
+PIECE = 3 * 2**15
 
 
 @dataclasses.dataclass(eq=False, slots=True)

@@ -19,20 +19,23 @@ from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 _FEWEST_OPS = 32
 
 
-def share(block: Block) -> None:
+def share(block: Block, speed_up: Callable[[Block], None] | None = None) -> None:
+    """With `speed_up`, which then changes one body in place of all its copies."""
     alike = collections.defaultdict[Hashable, list[_Copy]](list)
     for node in block.nodes:
-        if node.branches:
-            copy = _Copy(Block([node], node.outputs))
+        alone = Block([node], node.outputs)
+        # Behind a call, no pass could tell which unknown sizes are equal.
+        if node.branches and not (speed_up and alone.has_unknown_sizes()):
+            copy = _Copy(alone)
             alike[copy.structure].append(copy)
     calls: dict[Node, Node] = {}
     for copies in alike.values():
         if len(copies) > 1 and copies[0].size >= _FEWEST_OPS:
             originals = (copy.block.nodes[0] for copy in copies)
-            calls.update(zip(originals, _calls(copies), strict=True))
+            calls.update(zip(originals, _calls(copies, speed_up), strict=True))
     for node in block.nodes:
         for branch in () if node in calls else node.branches:
-            share(branch)
+            share(branch, speed_up)
             if branch.is_rare and (copy := _Copy(branch)).size >= _FEWEST_OPS:
                 branch.nodes = _calls([copy])  # It is then prepared on demand.
                 branch.outputs = branch.nodes[0].outputs
@@ -79,12 +82,18 @@ def _is_one_constant(values: tuple[Value, ...]) -> bool:
     return len(nodes) == len(values) and len(contents) == 1
 
 
-def _calls(copies: list[_Copy]) -> list[Node]:
+def _calls(
+    copies: list[_Copy], speed_up: Callable[[Block], None] | None = None
+) -> list[Node]:
     """The call that takes the place of each copy."""
     slots = zip(*(copy.given for copy in copies), strict=True)
     varies = [not _is_one_constant(values) for values in slots]
     arguments = [list(itertools.compress(copy.given, varies)) for copy in copies]
-    function = _function(copies[0].block, arguments[0])
+    parameters = {x: Value(x.dtype, x.shape) for x in arguments[0]}
+    body = copies[0].block.copy(dict(parameters))
+    if speed_up:
+        speed_up(body)
+    function = _function(body, [*parameters.values()])
     return [
         Node("Call", inputs, function=function).returning(copy.block.outputs)
         for copy, inputs in zip(copies, arguments, strict=True)

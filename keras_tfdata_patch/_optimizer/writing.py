@@ -1,7 +1,7 @@
 """Adds nodes to the current graph, as ops."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import tensorflow as tf
 
@@ -51,6 +51,22 @@ def write(block: Block) -> list[Tensor]:
 def write_body(block: Block, arguments: dict[Value, Tensor]) -> list[Tensor]:
     """The same, in a new function."""
     return _Writer(arguments).write(block)
+
+
+def joined(
+    step: Callable[[Tensor], list[Tensor]], steps: Tensor | int, like: list[Value]
+) -> list[Tensor]:
+    """A loop that concatenates what `step` gives for each index."""
+
+    def body(index: Tensor, *arrays: tf.TensorArray) -> tuple[Tensor, ...]:
+        pairs = zip(arrays, step(index), strict=True)
+        return index + 1, *(array.write(index, x) for array, x in pairs)
+
+    arrays = [tf.TensorArray(x.dtype, steps, infer_shape=False) for x in like]
+    _, *arrays = tf.while_loop(
+        lambda index, *_: index < steps, body, (0, *arrays), parallel_iterations=1
+    )
+    return [array.concat() for array in arrays]
 
 
 def _redirect(op: Op, inputs: list[Tensor]) -> None:

@@ -21,6 +21,7 @@ ROUNDING = """
     AddN DivNoNan Elu Exp LeakyRelu Log Log1p Pow Reciprocal Rsqrt Sigmoid Sqrt
     SquaredDifference Tanh
 """.split()
+BROADCASTING = {*ELEMENTWISE, *ROUNDING, "Complex"} - {"Select"}
 VIEWS = ("EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient")
 _MOVES = ("BroadcastTo", "ReverseV2", "Slice", "StridedSlice", "Tile", "Transpose")
 

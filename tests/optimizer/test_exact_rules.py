@@ -123,19 +123,6 @@ def test_warps(mode, kind):
     check(warp, source, "warp_on_vectors", "GatherV2")
 
 
-@pytest.mark.parametrize(
-    "cast",
-    [
-        lambda x: tf.cast(x * 3, "int32") + 1,
-        lambda x: tf.cast(tf.round(tf.clip_by_value(x * 3, 0, 255)), "uint8"),
-    ],
-)
-def test_casts_to_integers(cast):
-    values = with_edges(99_999) * RNG.choice([1, 1e-2, 1e7], 99_999).astype("float32")
-    summary = check(cast, Dataset.from_tensors(values), compiled="RightShift")
-    assert len(summary.compiled) == 1
-
-
 TABLE = RNG.normal(size=(4, 256, 2)).astype("float32")
 GATHERS = [
     lambda n: tf.gather(TABLE[0, :, 0], n),
@@ -267,10 +254,3 @@ def test_image_layers(name):
 @pytest.mark.parametrize("dtype", quick(["uint8", "int32"]))
 def test_bytes_are_cast_once(dtype):
     check(lambda x: tf.cast(floats(x), dtype) + 1, BATCHES, "cast_once")
-
-
-def test_channels_are_not_stacked_between_conversions():
-    def function(x):
-        return tf.image.rgb_to_hsv(tf.image.hsv_to_rgb(floats(x) / 255) * 0.7)
-
-    check(function, BATCHES, "compute_by_channel")

@@ -11,8 +11,11 @@ from helpers import Dataset
 from keras import ops
 
 from keras_tfdata_patch import tensorflow_scope
+from keras_tfdata_patch._optimizer import ir
+from keras_tfdata_patch._optimizer.passes import samples
 
 pytestmark = pytest.mark.once
+IS_X86 = platform.machine() == "x86_64"
 
 # The last leaves values over after the last whole vector.
 SHAPES = [(48, 64, 3), (48, 64, 3), (47, 63, 3)]
@@ -22,15 +25,16 @@ EDGES += [3e38, -3e38, 2.0**31, np.nan, np.inf, -np.inf]
 NUMBERS = [0.0, 1.0, -1.0, 2.0, 0.1, 0.7, 3.0, 41.0, 127.5, 255.0, 1e-8]
 
 
-def source_of(rng):
+def source_of(rng, kind=None):
     """Full batches, or a short one last, or batches whose size is unknown."""
-    arrays, kind = np.random.default_rng(rng.getrandbits(32)), rng.randrange(4)
+    arrays = np.random.default_rng(rng.getrandbits(32))
+    kind = rng.randrange(4) if kind is None else kind
     shape = (10, *(LARGE_SHAPE if kind == 3 else rng.choice(SHAPES)))
     noise = arrays.normal(0, 50, shape)
     floats = np.where(arrays.random(shape) < 0.2, arrays.choice(EDGES, shape), noise)
     pixels = arrays.integers(0, 256, shape, "uint8")
-    samples = Dataset.from_tensor_slices((pixels, floats.astype("float32")))
-    batches = samples.batch(4, drop_remainder=kind == 0).enumerate()
+    pairs = Dataset.from_tensor_slices((pixels, floats.astype("float32")))
+    batches = pairs.batch(4, drop_remainder=kind == 0).enumerate()
     return batches.map(of_unknown_size) if kind == 3 else batches
 
 
@@ -182,7 +186,7 @@ SELECTIONS += [
     lambda x, y: tf.image.rgb_to_hsv(x),
     lambda x, y: tf.image.hsv_to_rgb(x),
     lambda x, y: ops.image.affine_transform(x, TURN, fill_mode="reflect"),
-] * (platform.machine() == "x86_64")
+] * IS_X86
 
 
 def step(rng, values, depth):
@@ -226,15 +230,34 @@ def program(seed):
 
 @pytest.mark.parametrize("seed", quick(range(100), 2))
 def test_no_bit_changes(seed):
-    source, function = source_of(random.Random(seed)), program(seed)
-    dataset = traced(
-        lambda: function, source, "no room" if seed % 5 == 3 else "default"
-    )
+    how = "no room" if seed % 5 == 3 else "default"
+    assert_no_bit_changes(program(seed), source_of(random.Random(seed)), how)
+
+
+@pytest.mark.skipif(not IS_X86, reason="TensorFlow's HSV kernels fuse multiply-adds")
+@pytest.mark.parametrize("seed", quick(range(100, 130)))
+def test_no_bit_changes_sample_by_sample(seed, monkeypatch):
+    monkeypatch.setattr(samples, "_FEWEST_VALUES", 2 * ir.LARGE)
+    monkeypatch.setattr(ir, "PIECE", ir.LARGE * (1 + seed % 2))
+
+    @tf.autograph.experimental.do_not_convert
+    def function(index, batch):
+        last, other = program(seed)(index, (batch[0], tf.image.rgb_to_hsv(batch[1])))
+        return tf.image.hsv_to_rgb(last), other
+
+    rng = random.Random(seed)
+    summary = assert_no_bit_changes(function, source_of(rng, rng.randrange(3)))
+    assert "samples" in summary.fired, summary
+
+
+def assert_no_bit_changes(function, source, how="default"):
+    dataset = traced(lambda: function, source, how)
     for element, results in zip(source, dataset, strict=True):
         with tensorflow_scope():
             expected = function(*element)
         for got, want in zip(results, expected, strict=True):
             assert_same_bits(got.numpy(), want.numpy())
+    return dataset.summary
 
 
 @pytest.mark.slow

@@ -57,6 +57,17 @@ def test_claim_in_an_earlier_map():
     check(augment, files(SHAPES).map(load), "warp_on_vectors")
 
 
+def test_the_plain_ops_assume_nothing_of_the_fast_ones():
+    """If a short batch were taken to have 8 samples, the reshape would be dropped."""
+
+    def function(x):
+        x = ops.cast(x, "float32") * 2
+        return tf.reshape(tf.transpose(x, (1, 0, 2, 3)), tf.shape(x)) * 3 + 1
+
+    pixels = RNG.integers(0, 256, (10, 8, 999, 3), "uint8")
+    check(function, Dataset.from_tensor_slices(pixels).batch(8), compiled="Mul")
+
+
 def test_untrue_rank():
     def scale(x):
         x = (ops.cast(x, "float32") / 255 - np.float32([1, 2, 3])) / 7

@@ -12,11 +12,10 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._compat.graph_internals import AttrValue
 from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer import ir, writing
 from keras_tfdata_patch._optimizer.editing import Editor
-from keras_tfdata_patch._optimizer.ir import Block, Node, Value, dtype_attr
+from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 from keras_tfdata_patch._optimizer.shape_inference import Inference
 
 
@@ -107,12 +106,13 @@ class _Expected:
 
 def _promise(value: Value, shape: tf.TensorShape) -> Node:
     """Also keeps rules from looking at what made `value`, which is not checked."""
-    attrs = {
-        "shape": AttrValue(shape=shape.as_proto()),
-        "dtype": dtype_attr(value.dtype),
-    }
-    node = Node("PlaceholderWithDefault", [value], attrs)
+    node = Node("Promise", [value], function=_detached)
     return node.returning([Value(value.dtype, shape)])
+
+
+def _detached(x: Tensor) -> list[Tensor]:
+    """Else Grappler would apply what the fast copy assumes to the plain one too."""
+    return [tf.reshape(x, writing.opaque(tf.shape(x, tf.int64), tf.TensorShape(None)))]
 
 
 def _checker(shapes: list[tf.TensorShape]) -> Callable[..., list[Tensor]]:

@@ -11,8 +11,7 @@ import tensorflow as tf
 from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer import xla_ops
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
-from keras_tfdata_patch._optimizer.ir import Block, Node, Value
-from keras_tfdata_patch._optimizer.passes.pieces import PIECE
+from keras_tfdata_patch._optimizer.ir import PIECE, Block, Node, Value
 from keras_tfdata_patch._optimizer.rules import normals
 from keras_tfdata_patch._optimizer.writing import fence
 

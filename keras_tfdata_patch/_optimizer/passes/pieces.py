@@ -17,14 +17,11 @@ from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._optimizer import ir, writing, xla_ops
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.equal_shapes import EqualShapes
-from keras_tfdata_patch._optimizer.ir import Block, Node, Value
+from keras_tfdata_patch._optimizer.ir import PIECE, Block, Node, Value
 from keras_tfdata_patch._optimizer.passes import early_sizes
 
-#: The values in a piece of the largest tensor. Each piece costs a call to XLA.
-PIECE = 3 * 2**15
 # The loop and the joining of the pieces, in units of one element of a result.
 _COST = 2.5
-_BROADCASTING = {*xla_ops.ELEMENTWISE, *xla_ops.ROUNDING, "Complex"} - {"Select"}
 _WITHIN_A_PLACE = (
     *("Bitcast", "ConcatV2", "ExpandDims", "HSVToRGB", "Pack", "PreventGradient"),
     *("RGBToHSV", "Reshape", "Squeeze", "StridedSlice", "Unpack"),
@@ -57,7 +54,7 @@ class _Finder:
         return sizes[next(axis for axis, size in enumerate(sizes) if size != 1) :]
 
     def is_member(self, node: Node) -> bool:
-        if node.type not in (*_BROADCASTING, *_WITHIN_A_PLACE, "GatherV2"):
+        if node.type not in (*xla_ops.BROADCASTING, *_WITHIN_A_PLACE, "GatherV2"):
             return False
         result, inputs = node.outputs[0], _cut_inputs(node)
         if result.size is not None or not result.may_be_large:
@@ -68,7 +65,7 @@ class _Finder:
             return False  # Its size is not known until it has been computed.
         if node.type == "BiasAdd":  # It broadcasts only along a last axis.
             return node.attrs["data_format"].s == b"NHWC" and bool(result.shape[-1])
-        if node.type in _BROADCASTING:
+        if node.type in xla_ops.BROADCASTING:
             return True
         if any(
             x.constant is None
@@ -125,7 +122,7 @@ class _Loop:
                     node.inputs = [piece if x is value else x for x in node.inputs]
 
     def _piece(self, value: Value, reader: Node) -> Value | None:
-        like = reader.outputs[0] if reader.type in _BROADCASTING else value
+        like = reader.outputs[0] if reader.type in xla_ops.BROADCASTING else value
         count = len(_channels(like))
         rank = max(value.shape.rank, count)
         sizes = [1] * (rank - value.shape.rank) + value.shape.as_list()
@@ -199,7 +196,7 @@ class _Loop:
             )
             rows[piece] = tf.reshape(tf.broadcast_to(x, shape), [-1])
 
-        def step(index: Tensor, *arrays: tf.TensorArray) -> tuple[Tensor, ...]:
+        def step(index: Tensor) -> list[Tensor]:
             # The last piece reaches back into the one before it.
             start = tf.minimum(index * length, count - length)
             tensors = dict(whole)
@@ -208,23 +205,14 @@ class _Loop:
                 part = tf.slice(row, [start * (size // length)], [size])
                 tensors[piece] = tf.reshape(part, piece.shape)
             results = writing.write_body(self.body, tensors)
-            new = (
-                tf.reshape(x, (length, -1))[index * length - start :] for x in results
-            )
-            return index + 1, *(
-                x.write(index, y) for x, y in zip(arrays, new, strict=True)
-            )
+            skipped = index * length - start
+            return [tf.reshape(x, (length, -1))[skipped:] for x in results]
 
         steps = (count + length - 1) // length
-        arrays = [
-            tf.TensorArray(x.dtype, steps, infer_shape=False) for x in self.body.outputs
-        ]
-        _, *arrays = tf.while_loop(
-            lambda index, *_: index < steps, step, (0, *arrays), parallel_iterations=1
-        )
+        results = writing.joined(step, steps, self.body.outputs)
         return [
-            tf.reshape(array.concat(), _shape_like(value, places))
-            for array, value in zip(arrays, self._run.outputs, strict=True)
+            tf.reshape(x, _shape_like(value, places))
+            for x, value in zip(results, self._run.outputs, strict=True)
         ]
 
 

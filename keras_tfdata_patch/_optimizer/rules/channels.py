@@ -4,11 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_tfdata_patch._optimizer import xla_ops
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.ir import Node
-
-_MOST_STEPS = 8
 
 
 @rule("StridedSlice", "Unpack")
@@ -34,28 +31,6 @@ def skip_stack(node: Node, editor: Editor) -> Outcome:
     ):
         return Declined("it cuts across the parts")
     return [stack.inputs[picked.flat[0]]]
-
-
-@rule("Unpack")
-def compute_by_channel(node: Node, editor: Editor) -> Outcome:
-    """For channels that are stacked, scaled or clipped, and then unstacked again."""
-    x, steps = node.inputs[0], list[Node]()
-    if not x.is_large or node.attrs["axis"].i not in (-1, x.shape.rank - 1):
-        return Declined("it does not take the channels of a large tensor")
-    while (step := x.made_by(*xla_ops.ELEMENTWISE)) and len(steps) < _MOST_STEPS:
-        if any(other.shape.rank != 0 for other in step.inputs[1:]):
-            return Declined("they are combined with more than scalars")
-        x = step.inputs[0]
-        steps.append(step)
-    stack = x.made_by("Pack")
-    if not stack or stack.attrs["axis"].i not in (-1, x.shape.rank - 1):
-        return Declined("they were not stacked")
-    parts = stack.inputs
-    for step in reversed(steps):
-        parts = [
-            editor.add(step.type, [x, *step.inputs[1:]], step.attrs) for x in parts
-        ]
-    return parts
 
 
 def index_of(node: Node) -> tuple[Any, ...]:

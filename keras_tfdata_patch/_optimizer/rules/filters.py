@@ -37,15 +37,21 @@ def _padding(node: Node) -> str | Declined:
     return padding
 
 
+def is_small(node: Node) -> bool:
+    """Whether `node` filters images of static size, with few taps along each axis."""
+    if node.type != "DepthwiseConv2dNative" or isinstance(_padding(node), Declined):
+        return False
+    images, kernel = node.inputs
+    return bool(images.size and kernel.size) and max(kernel.shape[:2]) <= _MOST_TAPS
+
+
 @rule("DepthwiseConv2dNative")
 def add_shifted_rows(node: Node, editor: Editor) -> Outcome:
     if isinstance(padding := _padding(node), Declined):
         return padding
     images, kernel = node.inputs
-    if images.size is None:
-        return Declined("the size of the images is unknown")
-    if not kernel.size or max(kernel.shape[:2]) > _MOST_TAPS:
-        return Declined("the filter is large, or its size varies")
+    if not is_small(node):
+        return Declined("the filter is large, or a size is unknown")
     return editor.call(_filter, bytes_of(images) or images, kernel, padding=padding)
 
 

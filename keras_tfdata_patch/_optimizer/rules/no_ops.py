@@ -43,14 +43,6 @@ def _is(value: Value, numbers: Iterable[int]) -> bool:
     return value.constant is not None and value.constant.tolist() == list(numbers)
 
 
-@rule("Reshape")
-def merge_reshapes(node: Node, editor: Editor) -> Outcome:
-    first = node.inputs[0].made_by("Reshape")
-    if not (first and first.trusted):
-        return Declined("it does not read a reshape that cannot fail")
-    return [editor.add("Reshape", [first.inputs[0], node.inputs[1]], node.attrs)]
-
-
 @rule("Case", "If")
 def take_known_branch(node: Node, editor: Editor) -> Outcome:
     if (choice := node.inputs[0].constant) is None:
