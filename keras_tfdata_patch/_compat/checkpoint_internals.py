@@ -32,28 +32,38 @@ def _records(state: tf.Tensor) -> list[Any]:
     return records
 
 
+def _names(record: Any) -> list[bytes]:
+    return record.metadata.split(_SEPARATOR)[1:]
+
+
+def _integers(record: Any) -> list[int]:
+    count = len(_names(record))
+    try:
+        values = tf.raw_ops.UncompressElement(
+            compressed=tf.io.parse_tensor(
+                record.tensors[0].SerializeToString(), tf.variant
+            ),
+            output_types=[tf.int64] * count,
+            output_shapes=[[]] * count,
+        )
+    except tf.errors.OpError as error:
+        raise UnknownInternalsError("the values in a checkpoint") from error
+    return list(map(int, values))
+
+
 class SourceState:
     """The checkpoint of an iterator over `RandomDatasetV2`."""
 
     def __init__(self, state: tf.Tensor) -> None:
         records = _records(state)
         found = [record for record in records if _POSITION in record.metadata]
-        names = found[0].metadata.split(_SEPARATOR)[1:] if len(found) == 1 else []
+        names = _names(found[0]) if len(found) == 1 else []
         places = [i for i, name in enumerate(names) if name.endswith(_POSITION)]
         if len(places) != 1 or len(found[0].tensors) != 1:
             raise UnknownInternalsError("the checkpoint of `Dataset.random`")
         (self._record,), (self._place,) = found, places
         self._others = [record for record in records if record is not self._record]
-        packed = self._record.tensors[0].SerializeToString()
-        try:
-            values = tf.raw_ops.UncompressElement(
-                compressed=tf.io.parse_tensor(packed, tf.variant),
-                output_types=[tf.int64] * len(names),
-                output_shapes=[[]] * len(names),
-            )
-        except tf.errors.OpError as error:
-            raise UnknownInternalsError("the values in a checkpoint") from error
-        self._values = list(map(int, values))
+        self._values = _integers(self._record)
         self.position = self._values[self._place]
 
     def moved_to(self, position: int) -> tf.Tensor:
@@ -67,6 +77,21 @@ class SourceState:
         )
         state.tensor_shape.dim.add(size=len(state.variant_val))
         return tf.io.parse_tensor(state.SerializeToString(), tf.variant)
+
+
+def has_lost_an_input(state: tf.Tensor) -> bool:
+    """Whether a `DirectedInterleave` goes on after one of its inputs has ended."""
+    for record in _records(state):
+        if record.metadata.partition(_SEPARATOR)[0].endswith(b"DirectedInterleave"):
+            selector, *inputs = _names(record)
+            if not selector.endswith(b"selector_input_impl_empty") or not all(
+                b"data_input_impl_empty" in name for name in inputs
+            ):
+                raise UnknownInternalsError("the checkpoint of `sample_from_datasets`")
+            has_ended, *inputs_have_ended = _integers(record)
+            if any(inputs_have_ended) and not has_ended:
+                return True
+    return False
 
 
 def passes_of_repeats(state: tf.Tensor) -> set[int]:

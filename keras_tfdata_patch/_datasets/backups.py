@@ -270,8 +270,10 @@ class Backups(keras.callbacks.Callback):
         self._opening, states = saved["opening"], training_state.get_random_states()
         training_state.set_random_states(self._opening)
         fit_internals.set_adapter_epoch(steps, self._opening["adapter_epoch"])
-        has_cursor = isinstance(saved["cursor"], dict)
-        self._cursor_state = saved["cursor"] if has_cursor else None
+        cursor = cursors.usable(
+            saved["cursor"], getattr(steps.data_adapter, "_dataset", None)
+        )
+        self._cursor_state = None if isinstance(cursor, str) else cursor
         before = training_state.get_random_states()
         if saved["is_kept"]:
             steps._current_iterator = iter(steps._get_iterator())
@@ -280,9 +282,9 @@ class Backups(keras.callbacks.Callback):
             training_state.set_random_states(self._opening)
         # Keras's loop only counts. It is the steps that read.
         counted = list(itertools.islice(generator, done // steps.steps_per_execution))
-        if seen and not has_cursor:
+        if seen and isinstance(cursor, str):
             iterator = counted[-1][-1] if counted else steps._current_iterator
-            self._skip(iterator, seen, saved["cursor"])
+            self._skip(iterator, seen, cursor)
         fit_internals.set_adapter_epoch(steps, saved["adapter_epoch"])
         after = training_state.get_random_states()
         # What the input itself draws from is now where the input has brought it.

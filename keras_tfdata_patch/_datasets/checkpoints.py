@@ -44,6 +44,23 @@ def other_state(stage: Stage) -> set[str]:
     }
 
 
+def objection(stage: Stage, state: Tensor) -> str | None:
+    """Why an iterator would hang at the end of its pass, if restored from `state`."""
+    samples = any(map(_samples_until_all_end, stage.upstream()))
+    if samples and checkpoint_internals.has_lost_an_input(_split(state)[0]):
+        return "TensorFlow forgets that an input of `sample_from_datasets` has ended"
+    return None
+
+
+def _samples_until_all_end(stage: Stage) -> bool:
+    if stage.kind != "directed_interleave":
+        return any(node.op == "DirectedInterleaveDataset" for node in stage.own_nodes())
+    selector, *inputs = (
+        int(tf.raw_ops.DatasetCardinality(input_dataset=x)) for x in stage.tensors
+    )
+    return selector < 0 and tf.data.INFINITE_CARDINALITY not in inputs
+
+
 @around
 def save(
     original: Function,
@@ -91,9 +108,7 @@ def restore(
 ) -> Any:
     """`deserialize_iterator`."""
     reading = reading_of(resource_handle)
-    if reading is None or not (
-        reading.stage.contents.streams or reading.stage.has_shuffles
-    ):
+    if reading is None:
         return original(resource_handle, serialized, **kwargs)
     if not tf.executing_eagerly():
         return tf.py_function(
@@ -104,12 +119,14 @@ def restore(
     return _restore(original, resource_handle, serialized, reading)
 
 
-def _our_numbers(record: Tensor) -> list[int] | None:
+def _split(state: Tensor) -> tuple[Tensor, list[int]]:
+    """TensorFlow's records, and the numbers in ours."""
+    *records, last = tf.unstack(state)
     try:
-        numbers = captures.read_input(record, tf.TensorSpec([None], tf.int64))
+        numbers = captures.read_input(last, tf.TensorSpec([None], tf.int64))
     except tf.errors.InvalidArgumentError:
-        return None  # It is one of TensorFlow's records.
-    return [int(number) for number in numbers.numpy()]
+        return state, []  # It is one of TensorFlow's records.
+    return tf.stack(records), numbers.numpy().tolist()
 
 
 def _parse(numbers: list[int]) -> tuple[Purpose, Epoch, list[int]]:
@@ -130,8 +147,13 @@ def _restore(
     original: Function, iterator: Tensor, state: Tensor, reading: Reading
 ) -> None:
     stage = reading.stage
-    *records, last = tf.unstack(state)
-    numbers = _our_numbers(last)
+    if cause := objection(stage, state):
+        raise ValueError(
+            f"An iterator that is restored from this checkpoint would hang: {cause}. "
+            "Start a new iterator. For checkpoints that restore, `repeat()` the "
+            "inputs, or pass `stop_on_empty_dataset=True`."
+        )
+    state, numbers = _split(state)
     if not (numbers or stage.contents.streams):  # TensorFlow's own is complete.
         original(iterator, state)
         return
@@ -153,7 +175,6 @@ def _restore(
         reading.use(instance)
     # A pass takes two numbers, so a position that stays odd was not restored.
     instance.set_positions(epoch, [1] * instance.position_count)
-    state = tf.stack(records) if numbers else state
     original(iterator, state)
     # A symbolic checkpoint leaves out the buffers, which ours have run ahead into.
     if not numbers or _has_option(stage, "symbolic_checkpoint"):

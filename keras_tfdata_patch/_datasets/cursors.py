@@ -125,10 +125,20 @@ class Cursor:
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        records = tf.stack([x for part in state["records"] for x in tf.unstack(part)])
-        dataset_internals.ops.deserialize_iterator(self._handle, records)
+        dataset_internals.ops.deserialize_iterator(self._handle, _records(state))
         self._tap.count = state["used"]
         self._tap.waiting.extend(state["ahead"])
+
+
+def _records(state: dict[str, Any]) -> Tensor:
+    return tf.stack([x for part in state["records"] for x in tf.unstack(part)])
+
+
+def usable(state: dict[str, Any] | str, dataset: Dataset) -> dict[str, Any] | str:
+    """What `get_state` gave, or why an iterator cannot go on from it."""
+    if isinstance(state, str) or not (stage := stage_of(dataset._variant_tensor)):
+        return state
+    return checkpoints.objection(stage, _records(state)) or state
 
 
 class _Tap:

@@ -133,7 +133,9 @@ class Script:
 
     @property
     def has_checkpoints(self):
-        return self.source != "python" and "tf.random" not in self.stages
+        return (
+            self.source not in ("python", "sampled") and "tf.random" not in self.stages
+        )
 
     def dataset(self, folder):
         dataset = SOURCES[self.source](folder)

@@ -195,3 +195,19 @@ def test_goes_on_where_a_killed_process_saved(tmp_path):
     iterator = iter(chain(CHAIN))
     tf.train.Checkpoint(iterator=iterator).read(path)
     assert draws(iterator, 30) == draws(chain(CHAIN), 58)[28:]
+
+
+@pytest.mark.parametrize("repeats", [1, None])
+def test_sampling_after_one_input_has_ended(repeats, tmp_path):
+    inputs = [noise(1, 1), noise(40, 2).repeat(repeats)]
+    dataset = Dataset.sample_from_datasets(inputs, seed=1)
+    iterator, restored = iter(dataset), iter(dataset)
+    for _ in range(20):
+        next(iterator)
+    path = tf.train.Checkpoint(iterator=iterator).write(tmp_path / "checkpoint")
+    if repeats:
+        with pytest.raises(ValueError, match=r"would hang.*stop_on_empty_dataset"):
+            tf.train.Checkpoint(iterator=restored).read(path)
+    else:
+        tf.train.Checkpoint(iterator=restored).read(path)
+        np.testing.assert_array_equal(next(restored), next(iterator))

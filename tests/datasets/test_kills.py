@@ -6,8 +6,8 @@ import signal
 import warnings
 
 import pytest
-from helpers import ROOT, run_python
-from scripts import Killed, Script, moments
+from helpers import ROOT, Dataset, run_python
+from scripts import Killed, Script, moments, rows
 
 slow = pytest.mark.slow
 
@@ -48,6 +48,22 @@ def test_random_script_that_is_killed(seed, tmp_path):
     assert not (has_skipped and script.has_checkpoints), script
     if script.save_freq == 1 and script.fits == 1:
         assert seen.count("step") <= all_moments[first:].count("step") + 2
+
+
+@pytest.mark.usually_once
+def test_kill_after_a_sampled_input_has_ended(tmp_path):
+    """TensorFlow's restored iterator would wait for that input to end, for ever."""
+
+    def data():
+        sampled = Dataset.sample_from_datasets([rows().take(1), rows().repeat(3)])
+        return {"x": sampled.batch(4).map(lambda x: (x, x[:, :1]))}
+
+    script = Script(save_freq=3)
+    expected, seen = unbroken(script, tmp_path, data=data)
+    steps = [place for place, name in enumerate(seen, 1) if name == "step"]
+    assert kill(script, tmp_path, steps[7], data=data)
+    _, has_skipped = check_resumes(script, tmp_path, expected, data=data)
+    assert has_skipped
 
 
 @pytest.mark.process
