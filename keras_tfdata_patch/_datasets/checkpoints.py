@@ -179,7 +179,7 @@ def _restore(
     # A symbolic checkpoint leaves out the buffers, which ours have run ahead into.
     if not numbers or _has_option(stage, "symbolic_checkpoint"):
         saved = _recovered(instance, saved, stage, state)
-    instance.set_positions(epoch, saved)
+    instance.set_positions(epoch, instance.before_refill(saved))
     if stage.schedule is None:
         epochs.move_to(stage.contents.streams, epoch.number + 1)
         if epoch.order:

@@ -63,6 +63,10 @@ class _Place:
     #: A cache or a snapshot keeps its draws, whichever epoch fills it.
     is_stored: bool = False
     stored_view: int = 0
+    #: The passes over it that fill the cache, or 0 if that cannot be told.
+    passes_per_fill: int = 0
+    #: A `take` ends each pass over it, so that a cache may never be filled.
+    is_cut_short: bool = False
     #: A snapshot gives all stages before it weights that never change.
     has_fixed_weights: bool = False
     #: It is sent to another device, where its position could not be set.
@@ -111,6 +115,7 @@ class Instance:
         ]
         #: The sources of each slot. They own the state that all copies share.
         self._sources: list[list[Tensor]] = []
+        self._shuffle_places: list[_Place] = []
         self._occurrences: collections.Counter[KeyStream] = collections.Counter()
         self._copies: dict[tuple[Stage, _Place], list[Tensor]] = {}
         self._shared: dict[KeyStream, Tensor] = {}
@@ -155,6 +160,17 @@ class Instance:
             for position, start in zip(each, starts, strict=False):
                 position.set(start + value)
 
+    def before_refill(self, saved: list[int]) -> list[int]:
+        """The positions to go on from, for an iterator that has just been restored.
+
+        A checkpoint lacks a cache that has been read out, so its sources must fill
+        it again as they did before. Those without a record have odd positions.
+        """
+        places = [slot.place for slot in self.slots] + self._shuffle_places
+        fills = (place.passes_per_fill * PER_PASS for place in places)
+        rows = zip(saved, self.get_positions(), fills, strict=True)
+        return [0 if now % 2 and fill <= n < 2 * fill else n for n, now, fill in rows]
+
     def can_serve(self, epoch: Epoch) -> bool:
         """Whether it can be moved to `epoch`, and has today's inputs."""
         order = epoch.order
@@ -196,7 +212,7 @@ class Instance:
         return self._inputs.get(id(value), value)
 
     def _make_stage(self, stage: Stage, place: _Place) -> _Steps:
-        given = dict(stage.arguments)
+        given, place = dict(stage.arguments), _with_passes(stage, place)
         if stage.name in _STORES and not place.is_stored:
             view = 0 if self._is_old else stage.contents.sites.claim_view("stored")
             place = dataclasses.replace(place, is_stored=True, stored_view=view)
@@ -214,11 +230,10 @@ class Instance:
             # Each shard reads the whole of a dataset that is captured, or an element.
             whole = {"other_arguments": stage.shards, "components": later_shards}
             shards = place.shards.union(whole.get(name, ()))
-            given[name] = yield self._make(
-                value,
-                dataclasses.replace(place, shards=shards, later_shards=later_shards),
-                fork=None if is_key_zip else stage,
-            )
+            inner = dataclasses.replace(place, shards=shards, later_shards=later_shards)
+            if name in whole:
+                inner = dataclasses.replace(inner, passes_per_fill=0)
+            given[name] = yield self._make(value, inner, None if is_key_zip else stage)
         if stage.name == "snapshot_dataset_v2" and stage.varies:
             number = snapshot_hash(stage)
             if place.stored_view:
@@ -237,6 +252,7 @@ class Instance:
             read, unread = (passes[stage] for passes in self._passes)
             if place.is_exported or self.purpose is not Purpose.ITERATOR:
                 read = math.inf  # No position reaches it, but a seed does.
+            self._shuffle_places.append(place)
             self.shuffles[stage] = shuffles.Shuffle(
                 stage, (read, unread), self.epoch.order, place.is_stored
             )
@@ -267,6 +283,16 @@ class Instance:
         if self.purpose is Purpose.ITERATOR_0_1:
             self._shared[stream] = keys
         return keys
+
+
+def _with_passes(stage: Stage, place: _Place) -> _Place:
+    if stage.name in _STORES:
+        return dataclasses.replace(place, passes_per_fill=int(not place.is_cut_short))
+    if stage.kind == "repeat":
+        passes = place.passes_per_fill * max(int(stage.arguments["count"]), 0)
+        return dataclasses.replace(place, passes_per_fill=passes, is_cut_short=False)
+    is_cut_short = place.is_cut_short or stage.kind in ("take", "take_while")
+    return dataclasses.replace(place, is_cut_short=is_cut_short)
 
 
 def is_needed(stage: Stage, epoch: Epoch) -> bool:

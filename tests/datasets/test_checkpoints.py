@@ -211,3 +211,28 @@ def test_sampling_after_one_input_has_ended(repeats, tmp_path):
     else:
         tf.train.Checkpoint(iterator=restored).read(path)
         np.testing.assert_array_equal(next(restored), next(iterator))
+
+
+@pytest.mark.parametrize(
+    "cached",
+    [
+        lambda: noise(6, 1).cache(),
+        lambda: noise(3, 1).repeat(2).cache(),
+        lambda: Dataset.range(6).shuffle(6, seed=2).cache(),
+        lambda: noise(9, 1).cache().take(6),
+    ],
+    ids=["draws", "two passes", "shuffle", "never filled"],
+)
+@pytest.mark.parametrize("count", [2, 10])
+def test_cache_that_has_been_read_out_is_filled_as_before(cached, count, tmp_path):
+    def iterator():
+        dataset = cached().shuffle(99, seed=1).batch(1).repeat(3)
+        set_epoch(dataset, 0)
+        return iter(dataset)
+
+    first, restored = iterator(), iterator()
+    for _ in range(count):
+        next(first)
+    path = tf.train.Checkpoint(iterator=first).write(tmp_path / "checkpoint")
+    tf.train.Checkpoint(iterator=restored).read(path)
+    np.testing.assert_array_equal(list(restored), list(first))
