@@ -42,6 +42,14 @@ def test_steps_between_two_conversions(step, shape):
     check(function, source, "samples", atol=1e-3, rtol=1e-5)
 
 
+def test_samples_that_are_broadcast_along_another_axis():
+    def function(x):
+        hsv = tf.image.rgb_to_hsv(ops.cast(x, "float32"))
+        return hsv * tf.reduce_max(hsv, 1)
+
+    check(function, batches(SHAPES["rows"], 8), "samples", atol=1e-3, rtol=1e-5)
+
+
 def test_only_the_picked_samples_are_blurred():
     def make():
         return layers.RandomGaussianBlur((0.5, 0.5), 5)

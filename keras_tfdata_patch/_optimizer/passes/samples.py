@@ -36,9 +36,10 @@ def cut(block: Block, editor: Editor, speed_up: Callable[[Block], None]) -> None
     steps = max(n for n in range(1, most + 1) if largest.shape[0] % n == 0)
     members: dict[Node | None, list[int]] = {}
     for node in block.nodes if steps > 1 else ():
-        if node.is_large or any(x.node in members for x in node.inputs):
-            if positions := _cut_inputs(node, steps):
-                members[node] = positions
+        follows = {n for n, x in enumerate(node.inputs) if x.node in members}
+        positions = _cut_inputs(node, steps) if follows or node.is_large else []
+        if positions and follows.issubset(positions):  # Else it needs a whole result.
+            members[node] = positions
 
     def replace(run: Block) -> Block | None:
         # Other ops fuse into few loops, and joining the results would cost more.
