@@ -35,7 +35,7 @@ def check_resumes(script, folder, expected, **options):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(x, marks=() if x < 2 else slow) for x in range(40)]
+    "seed", [pytest.param(x, marks=() if x < 1 else slow) for x in range(40)]
 )
 def test_random_script_that_is_killed(seed, tmp_path):
     script, pick = Script.from_seed(seed), random.Random(-seed)

@@ -127,7 +127,7 @@ def encoder(size):
     return keras.Model(inputs, layers.Dense(1)(layers.GlobalAveragePooling2D()(x)))
 
 
-@pytest.mark.parametrize("size", [16, None])
+@pytest.mark.parametrize("size", [pytest.param(16, marks=pytest.mark.slow), None])
 def test_segformer_encoder_trains_saves_and_reloads(size, tmp_path):
     model, x = encoder(size), images(4, 16, 16, 3)
     model.compile(keras.optimizers.SGD(1e-4), "mse", jit_compile=NATIVE != "torch")
