@@ -19,8 +19,8 @@ FOREIGN := $(filter-out tensorflow,$(BACKENDS))
 ON_OLDER := $(or $(lastword $(FOREIGN)),$(BACKENDS))
 # The backends for a set. Only JAX is tied to the TensorFlow beside it.
 ON_SETS := $(or $(firstword $(FOREIGN)),$(BACKENDS))
-CORE := core and not process
 # The slowest of the core tests. DEEP=yes runs them.
+CORE = core$(if $(DEEP),, and not process)
 HEAVY = $(if $(DEEP),,sequences export fixes/test_annotations.py random/test_randomness.py)
 CORE_TESTS = $(PYTEST) -m '$(CORE)' --ignore tests/conformance $(HEAVY:%=--ignore tests/%)
 KERAS_TARGETS := $(OTHER_KERAS:%=test-keras-%) test-keras-nightly
@@ -48,12 +48,12 @@ check: lint
 
 test: test-suite test-oldest test-third-party test-keras-slice test-replay-slice
 
-test-all: SLOW := --slow
-test-all: ON_OLDER := $(BACKENDS)
-test-all: ON_SETS := $(BACKENDS)
-test-all: CORE := core
-test-all: DEEP := yes
-test-all: test $(SETS:%=test-%) $(OTHER_KERAS:%=test-keras-%) $(if $(FOREIGN),replay)
+# The slow tests run once on each backend, with the newest releases.
+test-all:
+	$(MAKE) test-suite SLOW=--slow
+	$(MAKE) test-third-party test-keras-slice
+	$(MAKE) $(SETS:%=test-%) $(OTHER_KERAS:%=test-keras-%) DEEP=yes
+	$(if $(FOREIGN),$(MAKE) replay)
 
 test-suite: .venv/ready
 	@$(call each,$(BACKENDS),$(PYTEST))
