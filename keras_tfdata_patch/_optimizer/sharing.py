@@ -90,7 +90,8 @@ def _calls(
     varies = [not _is_one_constant(values) for values in slots]
     arguments = [list(itertools.compress(copy.given, varies)) for copy in copies]
     parameters = {x: Value(x.dtype, x.shape) for x in arguments[0]}
-    body = copies[0].block.copy(dict(parameters))
+    body = copies[0].block
+    body.replace(parameters)
     if speed_up:
         speed_up(body)
     function = _function(body, [*parameters.values()])

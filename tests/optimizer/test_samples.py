@@ -63,3 +63,20 @@ def test_a_short_chain_takes_the_whole_batch():
         lambda x: ops.cast(x, "float32") / 255 - 1, batches(SHAPES["rows"], 8)
     )
     assert ("samples", "it writes too little on the way") in summary.declined
+
+
+def test_equal_conditionals_get_one_loop():
+    def long(x):
+        x = tf.image.rgb_to_hsv(x)
+        for _ in range(17):
+            x = x * 0.7 + 3
+        return x
+
+    def function(x):
+        x = ops.cast(x, "float32") + 1
+        for _ in range(2):
+            x = tf.cond(x[0, 0, 0, 0] > 0, lambda x=x: long(x), lambda x=x: -x)
+        return x
+
+    summary = check(function, batches(SHAPES["rows"], 8), atol=1e-3)
+    assert summary.fired.count("samples") == 1, summary
