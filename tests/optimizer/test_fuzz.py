@@ -242,8 +242,9 @@ def test_no_bit_changes_sample_by_sample(seed, monkeypatch):
 
     @tf.autograph.experimental.do_not_convert
     def function(index, batch):
-        last, other = program(seed)(index, (batch[0], tf.image.rgb_to_hsv(batch[1])))
-        return tf.image.hsv_to_rgb(last), other
+        hsv = tf.image.rgb_to_hsv(batch[1])
+        last, other = program(seed)(index, (batch[0], hsv))
+        return tf.image.hsv_to_rgb(last), other, hsv
 
     rng = random.Random(seed)
     summary = assert_no_bit_changes(function, source_of(rng, rng.randrange(3)))
