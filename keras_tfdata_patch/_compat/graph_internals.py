@@ -91,12 +91,14 @@ def inlined_graph(op: tf.Operation) -> tf.Graph | None:
 
 
 def batch_size_before(dataset: tf.data.Dataset | None) -> int | None:
-    """The size given to the last `batch` on the way to `dataset`."""
-    while dataset is not None:
-        if (size := getattr(dataset, "_batch_size", None)) is not None:
-            size = tf.get_static_value(size)
-            return None if size is None else int(size)
-        dataset = next(iter(dataset._inputs()), None)
+    """The size given to the nearest `batch` on the way to `dataset`."""
+    level = [] if dataset is None else [dataset]
+    while level:
+        for each in level:
+            if (size := getattr(each, "_batch_size", None)) is not None:
+                size = tf.get_static_value(size)
+                return None if size is None else int(size)
+        level = list({id(x): x for each in level for x in each._inputs()}.values())
     return None
 
 

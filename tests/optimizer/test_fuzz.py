@@ -35,6 +35,8 @@ def source_of(rng, kind=None):
     pixels = arrays.integers(0, 256, shape, "uint8")
     pairs = Dataset.from_tensor_slices((pixels, floats.astype("float32")))
     batches = pairs.batch(4, drop_remainder=kind == 0).enumerate()
+    if kind == 2:
+        return Dataset.from_tensors(0).flat_map(lambda _: batches)
     return batches.map(of_unknown_size) if kind == 3 else batches
 
 
@@ -247,7 +249,7 @@ def test_no_bit_changes_sample_by_sample(seed, monkeypatch):
         return tf.image.hsv_to_rgb(last), other, hsv
 
     rng = random.Random(seed)
-    summary = assert_no_bit_changes(function, source_of(rng, rng.randrange(3)))
+    summary = assert_no_bit_changes(function, source_of(rng, rng.randrange(2)))
     assert "samples" in summary.fired, summary
 
 
