@@ -79,7 +79,8 @@ def test_only_an_extra_brings_tensorflow(platform, machine, build):
 
     assert names(config["options"]["install_requires"]) == {"keras", "numpy"}
     for backend in ("jax", "torch"):
-        assert names(config["options.extras_require"][backend]) == {backend, build}
+        extra = names(config["options.extras_require"][backend])
+        assert extra == {backend, build, "numpy"}
 
 
 @pytest.mark.parametrize("name", TESTED)

@@ -108,7 +108,10 @@ def test_result_of_float64_constants_is_native_and_widens_nothing():
         assert not tf.is_tensor(scale)
         return x * scale
 
-    assert_array_equal(mapped(fn, np.float32([1])), np.float32([2]), strict=True)
+    x = np.float32([1])
+    # Float32, but for an older Keras on PyTorch, which keeps a constant's 64 bits.
+    eager = ops.convert_to_numpy(fn(ops.convert_to_tensor(x)))
+    assert_array_equal(mapped(fn, x), eager, strict=True)
 
 
 def test_sizes_of_two_dtypes_in_one_shape():
