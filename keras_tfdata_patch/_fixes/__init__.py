@@ -13,6 +13,7 @@ from keras_tfdata_patch._fixes import (  # noqa: F401
     layers,
     linalg,
     math,
+    model_inputs,
     nn,
     numpy,
     older,
@@ -29,6 +30,7 @@ from keras_tfdata_patch._fixes import (  # noqa: F401
 PATCHES = (
     *applications.PATCHES,
     *features.PATCHES,
+    *model_inputs.PATCHES,
     *math.PATCHES,
     *linalg.PATCHES,
     *images.PATCHES,

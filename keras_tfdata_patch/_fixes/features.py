@@ -16,7 +16,7 @@ from keras_tfdata_patch._core.aliases import Layer, Tensor, TensorLike
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
 from keras_tfdata_patch._patching import Function, Patch, around
 
-_LAYERS = (
+LAYERS = (
     keras.layers.Discretization,
     keras.layers.Normalization,
     keras.layers.Rescaling,
@@ -30,7 +30,7 @@ def _has_64_bits(inputs: TensorLike) -> bool:
 def _reads_64_bits(layer: Layer) -> bool:
     while isinstance(layer, keras.Sequential) and layer.layers:
         layer = layer.layers[0]
-    return isinstance(layer, _LAYERS)
+    return isinstance(layer, LAYERS)
 
 
 def _leave_casting_to_call(_: None) -> property:
