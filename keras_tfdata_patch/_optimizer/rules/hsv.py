@@ -30,6 +30,8 @@ def _smaller(x: Tensor, y: Tensor) -> Tensor:
 def _to_hsv(images: Tensor) -> Tensor:
     red, green, blue = channels = tf.unstack(images, axis=-1)
     value = functools.reduce(_larger, channels)
+    # The instruction makes zero of a subnormal number, which `where` passes on.
+    value = tf.where(tf.equal(value, 0), value * 0, value)
     spread = value - functools.reduce(_smaller, channels)
     saturation = tf.where(value > 0, spread / value, 0.0)
     is_red, is_green = tf.equal(red, value), tf.equal(green, value)
