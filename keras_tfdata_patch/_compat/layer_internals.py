@@ -7,6 +7,7 @@ from keras_tfdata_patch._patching import resolve
 
 IMAGE_LAYERS = "keras.src.layers.preprocessing.image_preprocessing"
 IMAGE_OPS = "keras.src.ops.image"
+unchecked_resize = resolve(f"{IMAGE_OPS}:_resize")
 
 #: Older releases have no method that images and masks share, and treat both alike.
 BLENDS_MASKS = "_random_crop" not in vars(keras.layers.RandomCrop)

@@ -35,7 +35,7 @@ MODELS = {
 def test_id_is_right_or_refused(make):
     model = make()
     assert_array_equal(mapped(model, SMALL), SMALL % 10)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="dtype=.?'int64"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"dtype=.?'int64"):
         mapped(model, LARGE)
 
 

@@ -85,7 +85,8 @@ def test_float64_array_is_promoted_by_the_native_rule():
         return ops.multiply(x, np.array([0.5, 1.0, 2.0]))
 
     actual = mapped(scale, X)
-    assert actual.dtype == to_numpy(scale(ops.convert_to_tensor(X))).dtype
+    # Not the eager dtype: in Keras 3.14, PyTorch multiplies by a rule of its own.
+    assert actual.dtype == keras.backend.result_type("float32", "float64")
     assert_allclose(actual, [0.5, 2.0, 8.0])
 
 

@@ -9,7 +9,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat.layer_internals import IMAGE_OPS, has_image_op
+from keras_tfdata_patch._compat.keras_internals import HAS_OPS_PACKAGE
+from keras_tfdata_patch._compat.layer_internals import (
+    IMAGE_OPS,
+    has_image_op,
+    unchecked_resize,
+)
 from keras_tfdata_patch._core import context, scopes, tensors
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, shape_of
@@ -172,8 +177,13 @@ def size_from_grid(
 def unstack_size(
     original: Function, images: TensorLike, size: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if context.in_non_native_graph() and tf.is_symbolic_tensor(size):
+    if not context.in_non_native_graph():
+        return original(images, size, *args, **kwargs)
+    if tf.is_symbolic_tensor(size):
         size = tuple(tf.unstack(size, 2))
+    if not HAS_OPS_PACKAGE and any(map(tf.is_symbolic_tensor, tensors.leaves(size))):
+        # Keras 3.14 and 3.15 test the size with a Python `if`.
+        return unchecked_resize(**arguments_of(original, images, size, *args, **kwargs))
     return original(images, size, *args, **kwargs)
 
 
