@@ -86,7 +86,9 @@ def test_float64_array_is_promoted_by_the_native_rule():
 
     actual = mapped(scale, X)
     # Not the eager dtype: in Keras 3.14, PyTorch multiplies by a rule of its own.
-    assert actual.dtype == keras.backend.result_type("float32", "float64")
+    # Nor the rule's answer as it is: an older Keras says float64, which JAX narrows.
+    promoted = ops.cast(X, keras.backend.result_type("float32", "float64"))
+    assert actual.dtype == keras.backend.standardize_dtype(promoted.dtype)
     assert_allclose(actual, [0.5, 2.0, 8.0])
 
 
