@@ -108,7 +108,9 @@ def test_workers_draw_apart_when_a_tf_function_distributes(target, how):
 
     def read(dataset):
         shared = dataset.apply(service.distribute("parallel_epochs", target))
-        return shared.batch(9).get_single_element()
+        # TensorFlow 2.18 crashes in `get_single_element` here, also without Keras.
+        none = tf.zeros((0, *shared.element_spec.shape))
+        return shared.batch(9).reduce(none, lambda _, rows: rows)
 
     dataset = make()
     function, arguments = {

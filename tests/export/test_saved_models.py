@@ -79,8 +79,12 @@ def raw_text():
 def text_after_saving_and_loading(folder):
     tokenize, model = tokenizer(output_sequence_length=5), classifier()
     joined(tokenize, model, raw_text()).save(f"{folder}.keras")
-    keras.saving.load_model(f"{folder}.keras").export(folder, verbose=False)
-    return TEXTS, in_turn(tokenize, model)
+    loaded = keras.saving.load_model(f"{folder}.keras")
+    loaded.export(folder, verbose=False)
+    answer = in_turn(tokenize, model)
+    if isinstance(loaded.input, list):  # Keras 3.10 loads one input as a list of one.
+        return [TEXTS], lambda inputs: answer(*inputs)
+    return TEXTS, answer
 
 
 @slow_case
