@@ -53,6 +53,23 @@ def alike_in_shape(x1: Tensor, x2: Tensor) -> list[Tensor]:
     return [tf.ensure_shape(x, x1.shape.merge_with(x2.shape)) for x in (x1, x2)]
 
 
+def sizes_are_equal(sizes: Any, others: Any) -> Any:
+    """A `bool` if all of them are known, and otherwise a tensor."""
+    if len(sizes) == len(others) and any(map(tf.is_tensor, [*sizes, *others])):
+        return tf.reduce_all(tf.equal(sizes, others))
+    return len(sizes) == len(others) and list(sizes) == list(others)
+
+
+def checked(x: Tensor, fits: Any, message: str, like: Tensor) -> Tensor:
+    """`x`, if it `fits` the shape of `like`. Raises as soon as that is known."""
+    if tf.is_tensor(fits):
+        with tf.control_dependencies([tf.Assert(fits, [message])]):
+            return tf.identity(x)
+    if not fits:
+        raise ValueError(f"{message} Received {like.shape} and {x.shape}.")
+    return x
+
+
 def int32_vector(values: TensorLike) -> Any:
     if isinstance(values, list | tuple) and values:
         return tf.stack([tf.cast(value, tf.int32) for value in values])

@@ -336,6 +336,24 @@ def test_a_box_that_has_gone_is_marked(labels, expected):
     assert_allclose(output["boxes"], [[5, 1, 7, 2], [8, 1, 8, 2]])
 
 
+@pytest.mark.parametrize("labels", [[[1, 2]], [1], [1, 2, 3]], ids=str)
+def test_labels_that_are_not_one_for_each_box_are_refused(labels):
+    boxes = np.int32([[1, 1, 3, 2], [5, 1, 7, 2]])
+    with pytest.raises(ValueError, match="one label for each box"):
+        shifted(boxes, np.int32(labels))
+
+    def resize(labels):
+        labels = tf.compat.v1.placeholder_with_default(
+            labels, [None] * len(labels.shape)
+        )
+        entries = {"boxes": tf.constant(boxes), "labels": labels}
+        layer = layers.Resizing(4, 4, bounding_box_format="xyxy")
+        return layer({"images": tf.zeros((8, 8, 1)), "bounding_boxes": entries})
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="one label for each box"):
+        mapped(resize, np.int32(labels))
+
+
 def test_an_image_may_have_no_boxes():
     assert shifted(np.zeros((0, 4)), np.int32([]))["boxes"].shape == (0, 4)
 

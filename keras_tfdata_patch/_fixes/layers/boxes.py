@@ -15,7 +15,13 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor, int32_vector
+from keras_tfdata_patch._fixes.common import (
+    as_tensor,
+    checked,
+    int32_vector,
+    shape_of,
+    sizes_are_equal,
+)
 from keras_tfdata_patch._fixes.layers import box_entries
 
 #: What rounding may leave of a distance of 0.
@@ -77,8 +83,8 @@ def move(
     is_box = has_area(corners) | tf.reduce_any(given > 0, axis=-1, keepdims=True)
     moved = tf.ensure_shape(tf.where(is_box, moved, given), given.shape)
     is_left = tf.ensure_shape(is_left, given.shape[:-1])
-    labels = _marked(as_tensor(bounding_boxes["labels"]), is_left)
-    return {**bounding_boxes, "boxes": moved, "labels": labels}
+    labels = _one_for_each(given, as_tensor(bounding_boxes["labels"]), layer)
+    return {**bounding_boxes, "boxes": moved, "labels": _marked(labels, is_left)}
 
 
 def convert(boxes: TensorLike, source: str, target: str) -> Tensor:
@@ -154,6 +160,18 @@ def _extent(
     gone = _clip(_around(own_corners, own_corners), frame)
     gone = tf.where(has_area(gone), tf.zeros_like(gone), gone)
     return tf.where(is_left, _clip(left, frame), gone), tf.squeeze(is_left, -1)
+
+
+def _one_for_each(boxes: Tensor, labels: Tensor, layer: Layer) -> Tensor:
+    """Any others would be broadcast against the boxes."""
+    rows = shape_of(boxes)[:-1]
+    message = (
+        f"Layer '{layer.name}' needs one label for each box. Boxes of shape "
+        "`(count, 4)` take labels of shape `(count,)` or `(count, classes)`, and in a "
+        "batch both have one more axis in front."
+    )
+    fits = sizes_are_equal(shape_of(labels)[: len(rows)], rows)
+    return checked(labels, fits, message, like=boxes)
 
 
 def _marked(labels: Tensor, is_left: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_tfdata_patch._compat import layer_internals
 from keras_tfdata_patch._core import context, eager_faults
 from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor
-from keras_tfdata_patch._fixes.common import shape_of
+from keras_tfdata_patch._fixes.common import checked, shape_of, sizes_are_equal
 from keras_tfdata_patch._fixes.images import colors, layout, ragged
 from keras_tfdata_patch._fixes.layers import box_entries, factors, precision
 from keras_tfdata_patch._fixes.layers.methods import is_one_of
@@ -64,10 +64,11 @@ def _call_with_masks(on_dense: Function, layer: Layer, sample: dict[str, Nest]) 
 def _with_size_checked(images: Tensor, masks: Tensor, layer: Layer) -> Tensor:
     size, own = (layout.size_of(x, layer.data_format) for x in (images, masks))
     if is_one_of(layer, _COUNT_PIXELS):
-        fits = _equal(own, size)
+        fits = sizes_are_equal(own, size)
     elif is_one_of(layer, _COUNT_FRACTIONS):
         # Any size will do, but for a stack of instances: `(count, height, width)`.
-        fits = _equal(own, size) | (_equal(shape_of(masks)[-2:], size) ^ True)
+        is_stack = sizes_are_equal(shape_of(masks)[-2:], size)
+        fits = sizes_are_equal(own, size) | (is_stack ^ True)
     else:
         return masks
     message = (
@@ -75,19 +76,7 @@ def _with_size_checked(images: Tensor, masks: Tensor, layer: Layer) -> Tensor:
         "`Resizing` before it. The masks of several instances must be channels: "
         "`keras.ops.moveaxis(masks, -3, -1)`."
     )
-    if tf.is_tensor(fits):
-        with tf.control_dependencies([tf.Assert(fits, [message])]):
-            return tf.identity(masks)
-    if not fits:
-        raise ValueError(f"{message} Received {images.shape} and {masks.shape}.")
-    return masks
-
-
-def _equal(size: Any, other: Any) -> Any:
-    """A `bool` if both sizes are known, and otherwise a tensor."""
-    if any(map(tf.is_tensor, [*size, *other])):
-        return tf.reduce_all(tf.equal(size, other))
-    return list(size) == list(other)
+    return checked(masks, fits, message, like=images)
 
 
 def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -> Any:

@@ -277,6 +277,12 @@ RAISES = (
         "Keras reads the size of the last axis in Python. Use `tf.ensure_shape`.",
     ),
     Known(
+        "CenterCrop Resizing",
+        "one label for each box",
+        "The labels of a single image have a batch axis, and its boxes have none.",
+        (JAX,),
+    ),
+    Known(
         "lu_factor",
         "only supported for square|must be square",
         "TensorFlow factors square matrices only.",
