@@ -69,8 +69,10 @@ def _dispatcher(own: Function, twin: Function) -> Function:
     def op(*args: Any, **kwargs: Any) -> Any:
         if not context.routing():  # The caller kept it beyond the trace.
             return own(*args, **kwargs)
-        if name in _EITHER_SIDE and native.is_foreign:
-            return _EITHER_SIDE[name](*args, **kwargs)
+        if name == "is_tensor":
+            return _is_tensor(*args, **kwargs)
+        if name == "convert_to_numpy" and native.is_foreign:
+            return _convert_to_numpy(*args, **kwargs)
         if _is_native_seed(kwargs.get("seed")):
             seeds.note_fixed_seed(kwargs["seed"])
         if name in control_flow.OPS and context.in_non_native_graph():
@@ -149,12 +151,6 @@ def _convert_to_numpy(x: Any) -> Any:
     if value is not None:
         return np.array(value)
     return keras_internals.tensorflow_op("core", "convert_to_numpy")(x)
-
-
-_EITHER_SIDE: dict[str, Function] = {
-    "is_tensor": _is_tensor,
-    "convert_to_numpy": _convert_to_numpy,
-}
 
 
 def _is_function(value: Any) -> bool:
