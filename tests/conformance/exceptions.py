@@ -78,6 +78,15 @@ LIMITS = (
     ),
     Limit(
         Kind.DIFFERS,
+        "ops.lu_factor",
+        "The eager call gives a permutation, where Keras promises row swaps. The "
+        "pipeline is right.",
+        ("tensorflow",),
+        modes="call|node-static",
+        message=r"output\[1\] differs in",
+    ),
+    Limit(
+        Kind.DIFFERS,
         each(
             "layers",
             "Equalization Equalization:labels Equalization:masks Equalization:boxes",
