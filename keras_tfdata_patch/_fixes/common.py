@@ -55,16 +55,22 @@ def alike_in_shape(x1: Tensor, x2: Tensor) -> list[Tensor]:
 
 def sizes_are_equal(sizes: Any, others: Any) -> Any:
     """A `bool` if all of them are known, and otherwise a tensor."""
-    if len(sizes) == len(others) and any(map(tf.is_tensor, [*sizes, *others])):
+    if len(sizes) != len(others):
+        return False
+    if any(map(tf.is_tensor, [*sizes, *others])):
         return tf.reduce_all(tf.equal(sizes, others))
-    return len(sizes) == len(others) and list(sizes) == list(others)
+    return list(sizes) == list(others)
+
+
+def after_check(check: Any, x: Tensor) -> Tensor:
+    with tf.control_dependencies([check]):
+        return tf.identity(x)
 
 
 def checked(x: Tensor, fits: Any, message: str, like: Tensor) -> Tensor:
     """`x`, if it `fits` the shape of `like`. Raises as soon as that is known."""
     if tf.is_tensor(fits):
-        with tf.control_dependencies([tf.Assert(fits, [message])]):
-            return tf.identity(x)
+        return after_check(tf.Assert(fits, [message]), x)
     if not fits:
         raise ValueError(f"{message} Received {like.shape} and {x.shape}.")
     return x

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from decoding import laid_out, row
+from fix_helpers import without_sizes
 from helpers import Dataset, mapped
 from keras import layers
 from numpy.testing import assert_allclose, assert_array_equal
@@ -343,15 +344,12 @@ def test_labels_that_are_not_one_for_each_box_are_refused(labels):
         shifted(boxes, np.int32(labels))
 
     def resize(labels):
-        labels = tf.compat.v1.placeholder_with_default(
-            labels, [None] * len(labels.shape)
-        )
         entries = {"boxes": tf.constant(boxes), "labels": labels}
         layer = layers.Resizing(4, 4, bounding_box_format="xyxy")
         return layer({"images": tf.zeros((8, 8, 1)), "bounding_boxes": entries})
 
     with pytest.raises(tf.errors.InvalidArgumentError, match="one label for each box"):
-        mapped(resize, np.int32(labels))
+        without_sizes(resize, np.int32(labels))
 
 
 def test_an_image_may_have_no_boxes():

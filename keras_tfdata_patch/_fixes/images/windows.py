@@ -17,7 +17,12 @@ from keras_tfdata_patch._compat.layer_internals import (
 )
 from keras_tfdata_patch._core import context, scopes, tensors
 from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, shape_of
+from keras_tfdata_patch._fixes.common import (
+    after_check,
+    arguments_of,
+    as_tensor,
+    shape_of,
+)
 from keras_tfdata_patch._fixes.images import layout, ragged
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function, Patch, Replacer, around
@@ -51,8 +56,7 @@ def _not_negative(value: TensorLike, name: str) -> Any:
         if value < 0:
             raise ValueError(f"{message}. Received: {name}={value}")
         return int(value)
-    with tf.control_dependencies([tf.debugging.assert_non_negative(value, message)]):
-        return tf.identity(value)
+    return after_check(tf.debugging.assert_non_negative(value, message), value)
 
 
 def _margins(given: dict[str, Any], kind: str) -> list[list[Any]] | None:

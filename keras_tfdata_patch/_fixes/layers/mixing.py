@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor, shape_of
+from keras_tfdata_patch._fixes.common import after_check, as_tensor, shape_of
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers import box_entries, boxes
 from keras_tfdata_patch._fixes.layers.methods import method_patch
@@ -28,10 +28,7 @@ def _without_class_ids(layer: Layer, x: Tensor, key: str, axis: int) -> Tensor:
         raise ValueError(f"{message} Received {x.dtype.name} of shape {x.shape}.")
     floats = tf.cast(x, tf.float32)
     is_hot = tf.reduce_all(tf.equal(floats, 0) | tf.equal(floats, 1))
-    with tf.control_dependencies(
-        [tf.Assert(is_hot & (tf.shape(x)[axis] > 1), [message])]
-    ):
-        return tf.identity(floats)
+    return after_check(tf.Assert(is_hot & (tf.shape(x)[axis] > 1), [message]), floats)
 
 
 def _average(x: Tensor, transformation: Any) -> Tensor:

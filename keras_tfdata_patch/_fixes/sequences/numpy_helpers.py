@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core import context, scopes, tensors
 from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import arguments_of, as_tensor
+from keras_tfdata_patch._fixes.common import after_check, arguments_of, as_tensor
 from keras_tfdata_patch._fixes.sequences import python_calls
 from keras_tfdata_patch._fixes.sequences import ragged_rows as rows
 from keras_tfdata_patch._patching import Function, Patch, Replacer, around
@@ -105,8 +105,7 @@ def _as_dtype(x: TensorLike, dtype: DType) -> Tensor:
         return cast
     message = f"A value does not fit {dtype.name}. Pass `dtype` to `pad_sequences`."
     fits = tf.reduce_all(tf.equal(tf.cast(cast, tf.int64), tf.cast(x, tf.int64)))
-    with tf.control_dependencies([tf.Assert(fits, [message])]):
-        return tf.identity(cast)
+    return after_check(tf.Assert(fits, [message]), cast)
 
 
 def _img_to_array(_: Function, img: Any, data_format: Any, dtype: Any) -> Tensor:

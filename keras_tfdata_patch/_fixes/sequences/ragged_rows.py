@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core import tensors
 from keras_tfdata_patch._core.aliases import DType, Nest, Tensor, TensorLike
+from keras_tfdata_patch._fixes.common import after_check
 
 _UNEQUAL = "Ragged tensors that are combined must have rows of the same lengths."
 _UNPAIRED = "A tensor beside a ragged batch must have one row, or as many as the batch."
@@ -31,16 +32,11 @@ def ragged_in(structure: Nest) -> list[Any]:
     return list(filter(is_ragged, tensors.leaves(structure)))
 
 
-def _after(check: Any, value: Tensor) -> Tensor:
-    with tf.control_dependencies([check]):
-        return tf.identity(value)
-
-
 def unpadded(batch: TensorLike, message: str) -> Tensor:
     """`batch` as a dense tensor, or an error if that would need padding."""
     padded = batch.to_tensor(shape=batch.shape)
     fits = tf.debugging.assert_equal(tf.size(batch), tf.size(padded), message)
-    return _after(fits, padded)
+    return after_check(fits, padded)
 
 
 def map_values(fn: Callable[[Nest], Nest], structure: Nest) -> Any:
@@ -59,7 +55,7 @@ def map_values(fn: Callable[[Nest], Nest], structure: Nest) -> Any:
                 same = tf.raw_ops.Equal(
                     x=one, y=tf.cast(other, one.dtype), incompatible_shape_error=False
                 )
-                values = _after(tf.Assert(tf.reduce_all(same), [_UNEQUAL]), values)
+                values = after_check(tf.Assert(tf.reduce_all(same), [_UNEQUAL]), values)
         return values[ones]
 
     def split(y: TensorLike) -> TensorLike:
@@ -69,7 +65,7 @@ def map_values(fn: Callable[[Nest], Nest], structure: Nest) -> Any:
         # Nothing else would notice, and the rows would get each other's values.
         steps = tf.shape(first.flat_values)[0]
         is_kept = tf.Assert(tf.equal(tf.shape(values)[0], steps), [_RESIZED])
-        return first.with_flat_values(_after(is_kept, values))
+        return first.with_flat_values(after_check(is_kept, values))
 
     return tensors.map_leaves(split, fn(tensors.map_leaves(join, structure)))
 
@@ -175,7 +171,7 @@ def _row(batch: TensorLike, index: Tensor, count: Tensor) -> TensorLike:
         return batch
     own = batch.nrows(tf.int32) if is_ragged(batch) else tf.shape(batch)[0]
     is_paired = tf.logical_or(tf.equal(own, count), tf.equal(own, 1))
-    index = _after(tf.Assert(is_paired, [_UNPAIRED]), tf.minimum(index, own - 1))
+    index = after_check(tf.Assert(is_paired, [_UNPAIRED]), tf.minimum(index, own - 1))
     if not is_ragged(batch):
         return tf.gather(batch, index)[None]
     row = batch.values[batch.row_splits[index] : batch.row_splits[index + 1]]
