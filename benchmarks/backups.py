@@ -1,6 +1,9 @@
-"""What a backup costs if it falls within a pass over 10,000 shuffled images.
+"""What it costs to resume `fit` at step 100,000, with batches of 32 photos.
 
-KERAS_BACKEND=jax python benchmarks/backups.py
+    KERAS_BACKEND=jax python benchmarks/backups.py
+
+The broken run does not decode, so that it gets there in minutes. The resumed run
+decodes and flips, and is timed beside one that has no backup to resume from.
 """
 
 import tempfile
@@ -13,55 +16,84 @@ import tensorflow as tf
 
 import keras_tfdata_patch  # noqa: F401
 
-IMAGES, SIDE = 10_000, 224
-PHOTO = np.random.default_rng(0).integers(0, 256, (SIDE // 8, SIDE // 8, 3), "uint8")
+STEPS, BATCH, PHOTOS, FILES, SIDE = 100_000, 32, 30_011, 16, 288
+Dataset = tf.data.Dataset
 
 
-class TimedBackup(keras.callbacks.BackupAndRestore):
-    def on_epoch_end(self, epoch, logs=None):
-        start = time.process_time()
-        super().on_epoch_end(epoch, logs)
-        self.seconds = time.process_time() - start
+def sources(folder):
+    """For each source, a dataset and the function that gives its JPEG data."""
+    pixels = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, 3), "uint8")
+    jpeg = tf.io.encode_jpeg(pixels).numpy()  # About 100 kB.
+    (photo := folder / "photo.jpg").write_bytes(jpeg)
+    for number in range(FILES):
+        with tf.io.TFRecordWriter(str(folder / f"{number}.records")) as writer:
+            for _ in range(number, PHOTOS, FILES):
+                writer.write(jpeg)
 
+    def names():
+        return Dataset.from_tensor_slices([str(photo)] * PHOTOS)
 
-def datasets(folder):
-    file = str(folder / "photo.jpg")
-    tf.io.write_file(file, tf.io.encode_jpeg(PHOTO.repeat(8, 0).repeat(8, 1)))
-    names = tf.data.Dataset.from_tensors(file).repeat(2 * IMAGES)
+    def records(files):
+        return files.interleave(tf.data.TFRecordDataset, 4).shuffle(1000, seed=0)
 
-    def shuffled(dataset):
-        return dataset.shuffle(IMAGES, seed=0).repeat()
-
-    def decode(data):
-        return tf.ensure_shape(tf.io.decode_jpeg(data, 3), (SIDE, SIDE, 3))
+    def files():
+        return Dataset.list_files(str(folder / "*.records"), seed=0)
 
     return {
-        "file names": shuffled(names).map(tf.io.read_file).map(decode),
-        "JPEG files": shuffled(names.map(tf.io.read_file)).map(decode),
-        "decoded images": shuffled(names.map(tf.io.read_file).map(decode)),
+        "file names, `shuffle().repeat()`": (
+            lambda: names().shuffle(PHOTOS, seed=0).repeat(),
+            tf.io.read_file,
+        ),
+        "file names, `repeat().shuffle()`": (
+            lambda: names().repeat().shuffle(PHOTOS, seed=0),
+            tf.io.read_file,
+        ),
+        "TFRecords, `repeat()` last": (lambda: records(files()).repeat(), tf.identity),
+        "TFRecords, `repeat()` first": (lambda: records(files().repeat()), tf.identity),
     }
 
 
-def cost(images, folder):
-    """The megabytes and the CPU seconds of one backup."""
-    flip = keras.layers.RandomFlip(seed=0)
-    dataset = images.batch(8).map(lambda x: (flip(x), tf.zeros((8, 3)))).prefetch(2)
-    pool = keras.layers.GlobalAveragePooling2D()
-    model = keras.Sequential(
-        [keras.Input((SIDE, SIDE, 3)), pool, keras.layers.Dense(3)]
-    )
+def seconds_of_fit(batches, folder, epochs):
+    """Until the end of its first step, or of its epoch if that is the first of two."""
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3)])
     model.compile(keras.optimizers.SGD(0.0), "mae")
-    backup = TimedBackup(str(folder), delete_checkpoint=False)
-    model.fit(dataset, steps_per_epoch=4, callbacks=[backup], shuffle=False, verbose=0)
-    return sum(x.stat().st_size for x in folder.iterdir()) / 1e6, backup.seconds
+    callbacks = [keras.callbacks.BackupAndRestore(str(folder), delete_checkpoint=False)]
+    if epochs > 1:
+
+        def stop(*_):
+            model.stop_training = True
+
+        callbacks.append(keras.callbacks.LambdaCallback(on_train_batch_end=stop))
+    start = time.perf_counter()
+    given = {"steps_per_epoch": STEPS, "shuffle": False, "verbose": 0}
+    model.fit(batches, epochs=epochs, callbacks=callbacks, **given)
+    return time.perf_counter() - start
+
+
+def row(source, read, folder):
+    flip = keras.layers.RandomFlip(seed=0)
+
+    def decoded():
+        def load(x):
+            return (keras.ops.mean(flip(tf.io.decode_jpeg(read(x), 3)), (0, 1)),) * 2
+
+        return source().map(load).batch(BATCH)
+
+    zeros = source().batch(BATCH).map(lambda _: (tf.zeros((BATCH, 3)),) * 2)
+    seconds_of_fit(zeros, folder / "broken", epochs=1)
+    size = sum(file.stat().st_size for file in (folder / "broken").iterdir())
+    fresh = seconds_of_fit(decoded(), folder / "fresh", epochs=2)
+    resumed = seconds_of_fit(decoded(), folder / "broken", epochs=2)
+    return f"{fresh:.1f} s | {resumed:.1f} s | {size / 1e3:.0f} kB"
 
 
 def main():
-    print("| The buffer holds 10,000 | Backup | CPU time |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
-        for name, images in datasets(Path(folder)).items():
-            megabytes, seconds = cost(images, Path(folder, name))
-            print(f"| {name} | {megabytes:,.0f} MB | {seconds:.1f} s |", flush=True)
+        rows = [
+            f"| {name} | {row(*source, Path(folder, str(number)))} |"
+            for number, (name, source) in enumerate(sources(Path(folder)).items())
+        ]
+    print("| Data | First step | The same, resumed | Backup |", *rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -25,14 +25,10 @@ def lookups(values):
     constant = tf.constant(values)
     variable = keras.Variable(values, trainable=False)
     embedding = keras.layers.Embedding(ROWS, WIDTH, weights=[values], trainable=False)
-    also_summed = keras.Variable(values, trainable=False)
-    # A use of the whole table, even by another pipeline, ends the sharing.
-    tf.data.Dataset.range(1).map(lambda _: ops.sum(also_summed))
     return {
         "a constant": lambda ids: ops.take(constant, ids, axis=0),
         "a variable from NumPy": lambda ids: ops.take(variable, ids, axis=0),
         "an Embedding": embedding,
-        "a table that is compared": lambda ids: ops.take(also_summed, ids, axis=0),
     }
 
 

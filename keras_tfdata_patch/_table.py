@@ -9,6 +9,7 @@ from keras_tfdata_patch import (
     _optimizer,
     _random,
     _reinstall,
+    _resume,
     _routing,
     _values,
     _weights,
@@ -22,6 +23,7 @@ PATCHES = (
     *_optimizer.PATCHES,  # Before `_datasets`, which must see the user's function.
     *_random.PATCHES,  # Before `_datasets`, which must see only the last trace.
     *_datasets.PATCHES,
+    *_resume.PATCHES,
     *_weights.PATCHES,
     *_fixes.PATCHES,
     *_values.PATCHES,

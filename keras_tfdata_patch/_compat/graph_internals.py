@@ -41,8 +41,6 @@ require_attributes(
     }
 )
 
-CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
-
 
 def add_op(
     op_type: str, inputs: Sequence[tf.Tensor], attrs: dict[str, AttrValue]
@@ -109,8 +107,10 @@ def lower_to_hlo(function: Any, specs: Sequence[tf.TensorSpec]) -> None:
     """
     context = eager_context()
     context.ensure_initialized()
+    with tf.init_scope(), tf.device("CPU:0"):
+        cpu = tf.constant(0).device  # On a worker of a cluster, it is not "localhost".
     context.get_compiler_ir(
-        device_name=CPU,
+        device_name=cpu,
         platform_name=None,
         function_name=function.name,
         flat_args=list(specs),

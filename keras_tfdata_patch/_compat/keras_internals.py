@@ -31,6 +31,7 @@ _OPS = "ops." if hasattr(_tensorflow, "ops") else ""
 HAS_OPS_PACKAGE = bool(_OPS)
 HAS_CALL_FN = hasattr(resolve("keras.src.ops.operation"), "ElementwiseUnaryOperation")
 HAS_X64_MODE = hasattr(_config, "x64_mode")
+USES_NNX = hasattr(_config, "is_nnx_enabled") and _config.is_nnx_enabled()
 HAS_GRAD = hasattr(keras.ops, "grad")
 
 _SUBMODULES = [

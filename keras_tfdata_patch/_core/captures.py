@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -18,11 +17,6 @@ from keras_tfdata_patch._native import host_copies
 
 #: The name scope of the stateful ops that we add to a graph.
 OUR_OPS = "keras_tfdata_patch"
-_VIEWS = ("Identity", "Reshape", "StopGradient", "StridedSlice")
-#: The ops whose result is never in the memory of an input, whatever the shapes.
-_COPYING = re.compile(
-    r"Gather(V2|Nd)|DeepCopy|Shape|Size|Rank|(Batch)?MatMul(V\d)?|(Depthwise)?Conv\d.*"
-)
 
 
 def enclosing_graphs() -> list[Graph]:
@@ -155,14 +149,3 @@ def new_variable(value: Tensor) -> Any:
     """Not a `tf.Variable`, which a `tf.distribute` scope would replicate."""
     with tf.device(value.device):
         return tf_internals.ResourceVariable(value, trainable=False, name=OUR_OPS)
-
-
-def is_only_copied(tensor: Tensor) -> bool:
-    """Whether no result of a graph can be in the memory of `tensor`."""
-    consumers = tensor.consumers()
-    return bool(consumers) and all(
-        is_only_copied(op.outputs[0])
-        if op.type in _VIEWS
-        else _COPYING.fullmatch(op.type)
-        for op in consumers
-    )

@@ -9,9 +9,7 @@ from keras_tfdata_patch._compat.dataset_internals import (
     op_targets,
 )
 from keras_tfdata_patch._datasets import (
-    backups,
     checkpoints,
-    cursors,
     fitting,
     functions,
     iteration,
@@ -19,7 +17,6 @@ from keras_tfdata_patch._datasets import (
     service,
     transformations,
 )
-from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Patch, Replacer
 
 _DATA = "tensorflow.python.data"
@@ -109,25 +106,6 @@ PATCHES = (
         "__init__",
         fitting.find_steps,
         reason="No callback can tell when `fit` makes an iterator, or how far it is.",
-    ),
-    Patch(
-        "keras.callbacks:BackupAndRestore",
-        "_save_model",
-        backups.save_with_state,
-        reason="A backup lacks generators and the data's position, and can be torn.",
-    ),
-    Patch(
-        "keras.callbacks:BackupAndRestore",
-        "on_train_end",
-        backups.delete_at_once,
-        reason="A kill while it deletes the backup would leave half of one.",
-    ),
-    Patch(
-        f"{_DATA}.ops.iterator_ops:OwnedIterator",
-        "__next__",
-        cursors.keep_recent_elements,
-        reason="`fit` reads ahead on JAX, and a backup must hold those batches.",
-        needed=native.is_foreign,
     ),
     Patch(
         "keras.src.trainers.epoch_iterator:EpochIterator",

@@ -83,6 +83,14 @@ class Calendar:
         self.iterator_made_in = self.epoch
         self._next_order += 1
 
+    def start_anew(self) -> None:
+        """Gives a resumed run an iterator whose draws and order it has not had."""
+        self._offsets = [offset + 1 for offset in self._offsets]
+        self.training.epoch = self._training_epoch(
+            self.iterator_made_in, self._next_order
+        )
+        self._next_order += 1
+
     def look_ahead(self) -> None:
         """From now on, a new iterator is for the next epoch."""
         self.training.epoch = self._training_epoch(self.epoch + 1, self._next_order)

@@ -6,6 +6,7 @@ each shuffle. Checkpoints of release 0.1 have no such record.
 """
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,24 +33,16 @@ _HARMLESS_STATE = frozenset(
 )
 
 
-def other_state(stage: Stage) -> set[str]:
-    """The ops in its functions whose state no checkpoint holds."""
+def other_state(nodes: Iterable[Any]) -> set[str]:
+    """The types of those nodes whose state no checkpoint holds."""
     graph = tf.compat.v1.get_default_graph()
     return {
         node.op
-        for node in stage.nodes()
+        for node in nodes
         if graph.op_def_for_type(node.op).is_stateful
         and not (node.op in _HARMLESS_STATE or "Dataset" in node.op)
         and captures.OUR_OPS not in node.name
     }
-
-
-def objection(stage: Stage, state: Tensor) -> str | None:
-    """Why an iterator would hang at the end of its pass, if restored from `state`."""
-    samples = any(map(_samples_until_all_end, stage.upstream()))
-    if samples and checkpoint_internals.has_lost_an_input(_split(state)[0]):
-        return "TensorFlow forgets that an input of `sample_from_datasets` has ended"
-    return None
 
 
 def _samples_until_all_end(stage: Stage) -> bool:
@@ -86,10 +79,10 @@ def save(
 def _state_of(
     original: Function, iterator: Tensor, policy: Any, reading: Reading
 ) -> Tensor:
-    if not other_state(reading.stage):
+    if not other_state(reading.stage.nodes()):
         policy = tf.data.experimental.ExternalStatePolicy.IGNORE.value
     instance = reading.instance
-    if instance is None or not instance.position_count:
+    if instance is None or not instance.places:
         return original(iterator, policy)
     before, after = None, instance.get_positions()
     while before != after:  # A thread that fills a buffer has begun another pass.
@@ -147,13 +140,15 @@ def _restore(
     original: Function, iterator: Tensor, state: Tensor, reading: Reading
 ) -> None:
     stage = reading.stage
-    if cause := objection(stage, state):
+    state, numbers = _split(state)
+    samples = any(map(_samples_until_all_end, stage.upstream()))
+    if samples and checkpoint_internals.has_lost_an_input(state):
         raise ValueError(
-            f"An iterator that is restored from this checkpoint would hang: {cause}. "
+            "An iterator that is restored from this checkpoint would hang: "
+            "TensorFlow forgets that an input of `sample_from_datasets` has ended. "
             "Start a new iterator. For checkpoints that restore, `repeat()` the "
             "inputs, or pass `stop_on_empty_dataset=True`."
         )
-    state, numbers = _split(state)
     if not (numbers or stage.contents.streams):  # TensorFlow's own is complete.
         original(iterator, state)
         return
@@ -161,10 +156,10 @@ def _restore(
     instance = reading.instance
     if not (instance and instance.purpose is purpose and instance.can_serve(epoch)):
         instance = instances.take(stage, epoch, purpose)
-    if numbers and len(saved) != instance.position_count:
+    if numbers and len(saved) != len(instance.places):
         raise ValueError(
             "This iterator checkpoint is of a pipeline that shuffles or draws in "
-            f"{len(saved)} stages, but this one does in {instance.position_count}. "
+            f"{len(saved)} stages, but this one does in {len(instance.places)}. "
             "Make the dataset as it was when the checkpoint was written."
         )
     starts_warm = _has_option(stage, "warm_start")
@@ -174,7 +169,7 @@ def _restore(
     if instance is not reading.instance:
         reading.use(instance)
     # A pass takes two numbers, so a position that stays odd was not restored.
-    instance.set_positions(epoch, [1] * instance.position_count)
+    instance.set_positions(epoch, [1] * len(instance.places))
     original(iterator, state)
     # A symbolic checkpoint leaves out the buffers, which ours have run ahead into.
     if not numbers or _has_option(stage, "symbolic_checkpoint"):

@@ -53,7 +53,6 @@ class _Copied(Source):
             for variable in variables
         ]
         for part in self.parts:
-            part.holders.add(self)
             part.refresh()
         self.value = self._values()
 

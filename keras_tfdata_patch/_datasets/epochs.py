@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Dataset, Nest, Tensor
+from keras_tfdata_patch._core.aliases import Dataset, Nest
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._datasets.streams import EpochCount
 from keras_tfdata_patch._random import states
@@ -46,8 +46,6 @@ class Schedule:
     """The epoch of the iterators that Keras makes. No other iterator moves it."""
 
     epoch: Epoch
-    #: Is given the resource of each iterator that is made.
-    on_open: Callable[[Tensor], None] | None = None
 
 
 def stages_in(data: Nest) -> list[Stage]:

@@ -11,8 +11,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.aliases import Dataset, Model, Tensor
-from keras_tfdata_patch._datasets import cursors, epochs
-from keras_tfdata_patch._datasets.backups import Backups
+from keras_tfdata_patch._datasets import epochs
 from keras_tfdata_patch._datasets.calendars import Calendar
 from keras_tfdata_patch._datasets.epochs import Schedule
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
@@ -23,7 +22,7 @@ def _same(dataset: Tensor) -> Tensor:
     return tf.identity(dataset)
 
 
-def _scheduled(data: Dataset, schedule: Schedule) -> Dataset:
+def scheduled(data: Dataset, schedule: Schedule) -> Dataset:
     """`data`, with iterators that ask `schedule` for their epoch."""
 
     def mark(variant: Tensor) -> Tensor:
@@ -37,13 +36,23 @@ def _scheduled(data: Dataset, schedule: Schedule) -> Dataset:
     return tf.nest.map_structure(mark, data, expand_composites=True)
 
 
-class _Run(keras.callbacks.Callback):
+class StepWatcher(keras.callbacks.Callback):
+    """A callback that also sees the steps of each epoch, and may leave some out."""
+
+    #: The call of `fit` that it was given to.
+    run: "Run"
+
+    def watch(self, steps: Iterator[Any]) -> Iterator[Any]:
+        return steps
+
+
+class Run(keras.callbacks.Callback):
     """One call of `fit`. Only a callback learns the epoch that it resumes from."""
 
     def __init__(self, calendar: Calendar, exits: contextlib.ExitStack) -> None:
         super().__init__()
         self.calendar, self._exits = calendar, exits
-        self.backups: list[Backups] = []
+        self.watchers: list[StepWatcher] = []
         #: The `EpochIterator` of the training data.
         self.steps: Any = None
         self.hides_datasets = False
@@ -61,8 +70,8 @@ class _Run(keras.callbacks.Callback):
         self.calendar.end()
 
     def watch(self, steps: Iterator[Any]) -> Iterator[Any]:
-        for backups in self.backups:
-            steps = backups.watch(steps)
+        for watcher in self.watchers:
+            steps = watcher.watch(steps)
         for step in steps:
             if self.steps._steps_seen == self.steps.steps_per_execution:
                 self.calendar.note_new_iterator()
@@ -73,7 +82,7 @@ class _Run(keras.callbacks.Callback):
 
 class _Thread(threading.local):
     #: The call of `fit` that is about to make its `EpochIterator`.
-    starting: _Run | None = None
+    starting: Run | None = None
 
 
 _thread = _Thread()
@@ -87,48 +96,49 @@ def _hides_datasets(data: Any) -> bool:
     return bool(stage and any(x.op == "GeneratorDataset" for x in stage.nodes()))
 
 
-def _use_callbacks(
-    given: dict[str, Any], callbacks: list[Any], exits: contextlib.ExitStack
-) -> None:
-    if isinstance(theirs := given.get("callbacks"), keras.callbacks.CallbackList):
-        exits.callback(setattr, theirs, "callbacks", theirs.callbacks)
-        theirs.callbacks = callbacks
-    else:
-        given["callbacks"] = callbacks
+@contextlib.contextmanager
+def arguments_of_fit(
+    fit: Function, model: Model, args: Any, kwargs: dict[str, Any]
+) -> Iterator[tuple[inspect.BoundArguments, list[Any]]]:
+    """Yields the arguments of one call, and a list of its callbacks to add to."""
+    call = inspect.signature(fit).bind(model, *args, **kwargs)
+    call.apply_defaults()
+    given = call.arguments["callbacks"]
+    if not isinstance(given, keras.callbacks.CallbackList):
+        call.arguments["callbacks"] = keras.tree.flatten(given or [])
+        yield call, call.arguments["callbacks"]
+        return
+    before = given.callbacks
+    try:
+        given.callbacks = list(before)
+        yield call, given.callbacks
+    finally:
+        given.callbacks = before
 
 
 @around
 def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
     """`Model.fit`."""
-    call = inspect.signature(original).bind(model, *args, **kwargs)
-    call.apply_defaults()
-    given, data = call.arguments, call.arguments["x"]
-    theirs = getattr(given["callbacks"], "callbacks", given["callbacks"])
-    callbacks = keras.tree.flatten(theirs or [])
-    keepers = [x for x in callbacks if isinstance(x, keras.callbacks.BackupAndRestore)]
-    training, validation = map(epochs.stages_in, (data, given["validation_data"]))
-    hides_datasets = _hides_datasets(data)
-    if not (training or validation or keepers or hides_datasets):
-        return original(model, *args, **kwargs)
     with contextlib.ExitStack() as exits:
-        run = _Run(Calendar(training, validation), exits)
-        if hides_datasets:  # Keras reads a generator before any callback is called.
-            run.hides_datasets = True
+        arguments = arguments_of_fit(original, model, args, kwargs)
+        call, callbacks = exits.enter_context(arguments)
+        given, data = call.arguments, call.arguments["x"]
+        training, validation = map(epochs.stages_in, (data, given["validation_data"]))
+        run = Run(Calendar(training, validation), exits)
+        run.watchers = [x for x in callbacks if isinstance(x, StepWatcher)]
+        run.hides_datasets = _hides_datasets(data)
+        if not (training or validation or run.watchers or run.hides_datasets):
+            return original(model, *args, **kwargs)
+        for watcher in run.watchers:
+            watcher.run = run
+        if run.hides_datasets:  # Keras reads a generator before it calls a callback.
             exits.enter_context(epochs.resumed_at(given["initial_epoch"]))
-        for keeper in keepers:
-            backups = exits.enter_context(Backups(model, keeper, run.calendar, given))
-            callbacks = backups.join(callbacks)
-            run.backups.append(backups)
-        if isinstance(data, tf.data.Dataset) and keepers:
-            if any(backups.may_fall_within_a_pass for backups in run.backups):
-                data = cursors.with_small_checkpoints(data)
-            given["x"] = _scheduled(data, run.calendar.training)
-        elif training:
-            given["x"] = _scheduled(data, run.calendar.training)
+        if training or (run.watchers and isinstance(data, tf.data.Dataset)):
+            given["x"] = scheduled(data, run.calendar.training)
         if validation:
             data = given["validation_data"]
-            given["validation_data"] = _scheduled(data, run.calendar.validation)
-        _use_callbacks(given, [run, *callbacks], exits)
+            given["validation_data"] = scheduled(data, run.calendar.validation)
+        callbacks.insert(0, run)
         _thread.starting = run
         exits.callback(setattr, _thread, "starting", None)
         exits.callback(setattr, run, "steps", None)  # It has threads and buffers.
@@ -143,7 +153,7 @@ def use_one_epoch(
     stages = epochs.stages_in(x)
     is_chosen = any(count.is_chosen for count in epochs.shuffles_in(stages))
     if (epochs.streams_in(stages) or is_chosen) and stages[0].schedule is None:
-        x = _scheduled(x, Schedule(epochs.claim(*stages)))
+        x = scheduled(x, Schedule(epochs.claim(*stages)))
     return original(model, x, *args, **kwargs)
 
 
@@ -157,8 +167,6 @@ def find_steps(original: Function, steps: Any, *args: Any, **kwargs: Any) -> Non
         run.calendar.drops_iterators = bool(
             steps.steps_per_epoch is None and steps._num_batches
         )
-        for backups in run.backups:
-            backups.steps = steps
 
 
 @around

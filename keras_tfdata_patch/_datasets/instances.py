@@ -67,6 +67,8 @@ class _Place:
     passes_per_fill: int = 0
     #: A `take` ends each pass over it, so that a cache may never be filled.
     is_cut_short: bool = False
+    #: The passes over it that a resumed run does not read.
+    skipped_passes: int = 0
     #: A snapshot gives all stages before it weights that never change.
     has_fixed_weights: bool = False
     #: It is sent to another device, where its position could not be set.
@@ -130,8 +132,9 @@ class Instance:
         )
 
     @property
-    def position_count(self) -> int:
-        return len(self.slots) + len(self.shuffles)
+    def places(self) -> list[_Place]:
+        """Where each stream, then each shuffle, stands in the dataset."""
+        return [slot.place for slot in self.slots] + self._shuffle_places
 
     @functools.cached_property
     def _positions(self) -> list[list[Position]]:
@@ -166,8 +169,7 @@ class Instance:
         A checkpoint lacks a cache that has been read out, so its sources must fill
         it again as they did before. Those without a record have odd positions.
         """
-        places = [slot.place for slot in self.slots] + self._shuffle_places
-        fills = (place.passes_per_fill * PER_PASS for place in places)
+        fills = (place.passes_per_fill * PER_PASS for place in self.places)
         rows = zip(saved, self.get_positions(), fills, strict=True)
         return [0 if now % 2 and fill <= n < 2 * fill else n for n, now, fill in rows]
 
@@ -287,7 +289,10 @@ class Instance:
 
 def _with_passes(stage: Stage, place: _Place) -> _Place:
     if stage.name in _STORES:
-        return dataclasses.replace(place, passes_per_fill=int(not place.is_cut_short))
+        fills = int(not place.is_cut_short)
+        return dataclasses.replace(place, passes_per_fill=fills, skipped_passes=0)
+    if stage.skipped_passes:
+        place = dataclasses.replace(place, skipped_passes=stage.skipped_passes)
     if stage.kind == "repeat":
         passes = place.passes_per_fill * max(int(stage.arguments["count"]), 0)
         return dataclasses.replace(place, passes_per_fill=passes, is_cut_short=False)
@@ -337,5 +342,7 @@ def take(stage: Stage, epoch: Epoch, purpose: Purpose = Purpose.ITERATOR) -> Ins
             idle = stage.idle.pop()
     can_serve = idle and idle.can_serve(epoch)
     instance = idle if idle and can_serve else Instance(stage, epoch, purpose)
-    instance.set_positions(epoch, [0] * instance.position_count)
+    instance.set_positions(
+        epoch, [x.skipped_passes * PER_PASS for x in instance.places]
+    )
     return instance

@@ -69,10 +69,7 @@ def read(original: Function, *args: Any, **kwargs: Any) -> Any:
     )
     for key in given.keys() & {"iterator", "multi_device_iterator"}:
         given[key]._tfdata_reading = reading
-    result = original(**given | {name: reading.variant})
-    if stage.schedule and stage.schedule.on_open and "iterator" in given:
-        stage.schedule.on_open(given["iterator"])
-    return result
+    return original(**given | {name: reading.variant})
 
 
 def _current(tensor: Tensor) -> Tensor:

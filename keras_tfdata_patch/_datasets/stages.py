@@ -16,8 +16,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._core.context import Trace
 from keras_tfdata_patch._datasets.streams import EpochCount, KeyStream
 from keras_tfdata_patch._datasets.user_calls import UserCall
@@ -69,6 +70,8 @@ class Stage:
         self.schedule: Any = next((x.schedule for x in self.inputs if x.schedule), None)
         #: The epoch that `set_epoch` has set for its next iterator.
         self.next_epoch: int | None = None
+        #: The passes of a `repeat` that a resumed run does not read.
+        self.skipped_passes = 0
         #: Copies of the dataset that no iterator is using.
         self.idle: list[Any] = []
 
@@ -77,7 +80,8 @@ class Stage:
         seen, pending = {self}, [self]
         while pending:
             yield (stage := pending.pop())
-            pending += (new := [x for x in stage.inputs if x not in seen])
+            new = [x for x in dict.fromkeys(stage.inputs) if x not in seen]
+            pending += new
             seen.update(new)
 
     @functools.cached_property
@@ -107,9 +111,15 @@ class Stage:
     def nodes(self) -> Iterator[Any]:
         return (node for stage in self.upstream() for node in stage.own_nodes())
 
-    def reads_variables(self) -> bool:
-        reads = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
-        return any(node.op in reads for node in self.nodes())
+    def as_dataset(self, variant: Tensor) -> Dataset:
+        """Wraps a variant of this stage. Its elements are tuples of flat tensors."""
+        stage, given = self, self.arguments
+        while not {"output_types", "components"} & given.keys() and stage.inputs:
+            given = (stage := stage.inputs[0]).arguments
+        components = [tf.as_dtype(x.dtype) for x in given.get("components", ())]
+        types = given.get("output_types") or components or [tf.string]  # A file reader.
+        specs = tuple(tf.TensorSpec(None, dtype) for dtype in types)
+        return tf_internals.VariantDataset(variant, specs)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,14 +1,11 @@
 """What one step draws, reads and has frozen, and where it loses speed."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
-import tensorflow as tf
-
 from keras_tfdata_patch._compat import keras_internals, tf_internals
 from keras_tfdata_patch._core.context import Topic, Trace
-from keras_tfdata_patch._datasets import copies
+from keras_tfdata_patch._datasets import copies, repeatability
 from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._explain.steps import Step
 from keras_tfdata_patch._weights.mirrors import AttributeMirror, Mirror
@@ -16,8 +13,6 @@ from keras_tfdata_patch._weights.records import Record, TableMirror
 
 Finding = tuple[Topic, str]
 
-_TENSORFLOWS_DRAWS = re.compile(r"Random(?!Dataset)|Multinomial|.*TruncatedNormal")
-_SHUFFLES = re.compile(r"(Shuffle|Random)Dataset")
 _MOST_NAMES = 6
 _FOLLOWED: dict[type, str] = {
     Mirror: "follows `assign` and your own loop at once, and `fit` at each epoch",
@@ -39,7 +34,7 @@ def _of_stage(stage: Stage, steps: list[Step]) -> Iterator[Finding]:
         if trace.draws and not trace.gets_keys:
             yield Topic.UNSEEDED, "no seed can repeat its draws. Draw in a `map`"
     yield from _tensorflows_draws(stage)
-    if _has_unseeded_order(stage):
+    if repeatability.has_unseeded_order(stage):
         yield Topic.UNSEEDED, f"another run gets another order. {_NO_SEED}"
     elif _is_shuffle_of_a_loader(stage) and tf_internals.global_seed() is None:
         yield Topic.UNSEEDED, "another run gets another order, unless you gave a `seed`"
@@ -93,31 +88,19 @@ def _changed_attributes(trace: Trace) -> Iterator[Finding]:
             )
 
 
-def _stateful_draws(stage: Stage) -> list[Any]:
-    nodes = (node for node in stage.own_nodes() if "Stateless" not in node.op)
-    return [node for node in nodes if _TENSORFLOWS_DRAWS.match(node.op)]
-
-
 def _tensorflows_draws(stage: Stage) -> Iterator[Finding]:
     """Those that have not taken the element's key."""
     for node in (
-        _stateful_draws(stage) if all(x.gets_keys for x in stage.traces) else ()
+        repeatability.stateful_draws(stage)
+        if all(x.gets_keys for x in stage.traces)
+        else ()
     ):
         name = f"`tf.random` ({node.op})"
-        if node.attr["seed"].i or node.attr["seed2"].i:
+        if repeatability.is_seeded(node):
             what = "starts again with each iterator, so epochs repeat"
             yield Topic.FROZEN, f"{name} {what}. Use `keras.random`"
         else:
             yield Topic.UNSEEDED, f"{name}; another run gets other numbers. {_NO_SEED}"
-
-
-def _has_unseeded_order(stage: Stage) -> bool:
-    """Two zeros make TensorFlow choose the seeds."""
-    pairs = [[stage.arguments.get("seed"), stage.arguments.get("seed2")]]
-    for op in (op for f in stage.functions for op in f.graph.get_operations()):
-        if _SHUFFLES.match(op.type):
-            pairs.append([x for x in op.inputs if x.dtype == tf.int64][-2:])
-    return any(all(tf.get_static_value(x) == 0 for x in pair) for pair in pairs)
 
 
 def _is_shuffle_of_a_loader(stage: Stage) -> bool:
@@ -156,7 +139,9 @@ def _stored(store: Stage, steps: list[Step]) -> Iterator[Finding]:
     for step in (step for step in steps if step.last in before):
         name = f"step {step.number}"
         for stage in step.stages:
-            if any(trace.draws for trace in stage.traces) or _stateful_draws(stage):
+            if any(
+                trace.draws for trace in stage.traces
+            ) or repeatability.stateful_draws(stage):
                 what = f"the draws of {name}: every epoch gets those of the first"
                 yield Topic.FROZEN, what
             for names in _weights(stage).values() if store.kind == "cache" else ():

@@ -12,7 +12,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._compat.dataset_internals import op_targets
 from keras_tfdata_patch._core import captures
 from keras_tfdata_patch._core.aliases import Dataset, Tensor
@@ -62,17 +61,6 @@ def _is_timed(step: Step) -> bool:
     return any(stage.kind not in _LEFT_OUT for stage in step.stages)
 
 
-def _as_dataset(stage: Stage, variant: Tensor) -> Dataset:
-    """`variant`, with the flat tensors of an element as its structure."""
-    given = stage.arguments
-    while not {"output_types", "components"} & given.keys() and stage.inputs:
-        given = (stage := stage.inputs[0]).arguments
-    components = [tf.as_dtype(x.dtype) for x in given.get("components", ())]
-    types = given.get("output_types") or components or [tf.string]  # A file reader.
-    specs = tuple(tf.TensorSpec(None, dtype) for dtype in types)
-    return tf_internals.VariantDataset(variant, specs)
-
-
 def _as_written(dataset: Dataset) -> Dataset:
     options = tf.data.Options()
     options.autotune.enabled = False
@@ -90,10 +78,10 @@ def _count(
         if stage not in timed:
             return variant
         counter = counters[stage] = tf.Variable(0, dtype=tf.int64)
-        dataset = _as_dataset(stage, variant)
+        dataset = stage.as_dataset(variant)
         return dataset.filter(lambda *_: counter.assign_add(1) > 0)._variant_tensor
 
-    whole = _as_dataset(order[-1], _copy(order, counted)[order[-1]])
+    whole = order[-1].as_dataset(_copy(order, counted)[order[-1]])
     made = sum(1 for _ in _as_written(whole.take(elements)))
     return made, {stage: int(counter) for stage, counter in counters.items()}
 
@@ -124,7 +112,7 @@ def measure(
         for step in steps:
             totals[step] = inputs = sum(totals[x] for x in step.inputs)
             if count := counts.get(last := step.last):
-                seconds = _seconds_for(_as_dataset(last, copies[last]), count)
+                seconds = _seconds_for(last.as_dataset(copies[last]), count)
                 seconds -= _seconds_for(tf.data.Dataset.range(count), count)  # Ours.
                 totals[step] = max(inputs, seconds)
                 own[step] = (totals[step] - inputs) / made

@@ -37,9 +37,9 @@ def _batch_normalization(original: Function, *args: Any, **kwargs: Any) -> Any:
     return original(**given | {"x": x, "axis": -1})
 
 
-@fixes("nn", "conv_transpose")
-def _conv_transpose(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """TensorFlow's kernel for the CPU needs the channels last."""
+@fixes("nn", "conv", "conv_transpose", "depthwise_conv", "separable_conv")
+def _channels_last(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Kernels for the CPU need the channels last, even on a machine with a GPU."""
     given = arguments_of(original, *args, **kwargs)
     data_format = given["data_format"] or keras.config.image_data_format()
     if data_format != "channels_first" or not context.in_pipeline():

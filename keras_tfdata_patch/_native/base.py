@@ -118,12 +118,8 @@ class Adapter:
     def is_readable(self, tensor: NativeTensor) -> bool:
         return tensor is not None
 
-    def copy_to_host(self, tensor: NativeTensor, share: bool = False) -> HostCopy:
+    def copy_to_host(self, tensor: NativeTensor) -> HostCopy:
         return HostCopy(tensor, self.to_numpy)
-
-    def prepare_to_share(self, tensor: NativeTensor) -> bool:
-        """Whether TensorFlow can now use the memory of `tensor`, and gains by it."""
-        return False
 
     def is_parameter(self, value: object) -> bool:
         return False
@@ -147,6 +143,10 @@ class Adapter:
     def rank(self) -> int:
         """Which of the processes that train together this one is."""
         return 0
+
+    def process_count(self) -> int:
+        """How many processes train together."""
+        return 1
 
     def get_random_state(self) -> list[Any]:
         """The state of the backend's own generators, as arrays."""

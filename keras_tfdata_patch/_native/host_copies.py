@@ -43,9 +43,6 @@ def are_same(one: Any, other: Any) -> bool:
 class HostCopy:
     """For a backend whose tensors never change. It does not keep the original."""
 
-    #: It is no copy, but the very memory of the native tensor.
-    is_shared = False
-
     def __init__(self, value: Any, to_numpy: Callable[[Any], Any]) -> None:
         self._original, self._to_numpy = weakref.ref(value), to_numpy
         self.tensor = view_as_tensor(aligned_copy(to_numpy(value)))

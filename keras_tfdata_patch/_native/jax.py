@@ -40,6 +40,9 @@ class _Jax(Adapter):
     def rank(self) -> int:
         return jax.process_index()
 
+    def process_count(self) -> int:
+        return jax.process_count()
+
     def to_numpy(self, value: NativeTensor) -> Any:
         is_key = _is_typed_key(value)
         return super().to_numpy(jax.random.key_data(value) if is_key else value)

@@ -12,16 +12,10 @@ import numpy as np
 import tensorflow as tf
 import torch
 
-from keras_tfdata_patch._compat.attributes import require_attributes
 from keras_tfdata_patch._native import host_copies
 from keras_tfdata_patch._native.base import Adapter, NativeTensor
 
-require_attributes(
-    {"torch": "_C", "torch._C": "_storage_Use_Count", "torch:UntypedStorage": "_cdata"}
-)
-
-#: Smaller tensors are compared faster than an element is fetched.
-_LEAST_BYTES_TO_SHARE = 2**20
+_SMALL_BYTES = 2**20
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
 
@@ -65,49 +59,41 @@ def _bits(tensor: NativeTensor) -> NativeTensor:
     return flat.view(_INTEGERS.get(tensor.element_size(), torch.int64))
 
 
-def _count_writes(tensor: NativeTensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
-
-
 class _HostCopy(host_copies.HostCopy):
     """Fused optimizers and `.data` write without a trace, so it compares bits.
 
-    For that it keeps a twin on the tensor's device. On the CPU, that is the memory
-    which TensorFlow reads. If it is the tensor's own, there is nothing to compare.
+    For that it keeps a clone on the tensor's device. On the CPU, that is the memory
+    which TensorFlow reads. It is never the tensor's own, which PyTorch may free.
     """
 
-    def __init__(self, value: NativeTensor, share: bool) -> None:
-        self.is_shared, self._writes = share, _count_writes(value)
-        self._twin, self._view = _local(value), None
-        is_plain = value.is_cpu and not hasattr(value, "full_tensor")
-        is_small = is_plain and value.nbytes < _LEAST_BYTES_TO_SHARE
-        if share or (is_small and value.is_contiguous()):
-            # Making these views would take far longer than comparing a small weight.
-            self._view, self._address = self._twin, value.data_ptr()
-            self._live = _bits(self._view).numpy()
-        if not share:
-            self._twin = self._twin.clone(memory_format=torch.contiguous_format)
-        whole = value.full_tensor() if hasattr(value, "full_tensor") else self._twin
+    def __init__(self, value: NativeTensor) -> None:
+        self._clone = _local(value).clone(memory_format=torch.contiguous_format)
+        whole = value.full_tensor() if hasattr(value, "full_tensor") else self._clone
         dtype = tf.as_dtype(keras.backend.standardize_dtype(value.dtype))
         # By way of the bits, since PyTorch has no NumPy dtype for bfloat16.
         self._array = _bits(whole.detach().cpu()).numpy().view(dtype.as_numpy_dtype)
         self.tensor = host_copies.view_as_tensor(self._array.reshape(value.shape))
+        self._view = None
+        is_plain = value.is_cpu and not hasattr(value, "full_tensor")
+        if is_plain and value.is_contiguous() and value.nbytes < _SMALL_BYTES:
+            # Making these views would take far longer than comparing a small weight.
+            self._view, self._address = value.detach(), value.data_ptr()
+            self._live = _bits(self._view).numpy()
 
     def matches(self, value: NativeTensor) -> bool:
         if self._is_in_place(value):
-            if self.is_shared:
-                return self._writes == _count_writes(value) and value.grad is None
             return bool(self._live.tobytes() == self._array.tobytes())
-        now, twin = _local(value), self._twin
-        is_alike = (now.shape, now.dtype) == (twin.shape, twin.dtype)
-        if self.is_shared or not is_alike or now.device != twin.device:
+        now, clone = _local(value), self._clone
+        if any(
+            getattr(now, x) != getattr(clone, x) for x in ("shape", "dtype", "device")
+        ):
             return False
         if now.is_cpu:  # NumPy is several times faster at it.
-            return host_copies.are_same(_bits(now).numpy(), _bits(twin).numpy())
-        return bool(torch.equal(_bits(now), _bits(twin)))
+            return host_copies.are_same(_bits(now).numpy(), _bits(clone).numpy())
+        return bool(torch.equal(_bits(now), _bits(clone)))
 
     def _is_in_place(self, value: NativeTensor) -> bool:
-        """Whether it is still in the memory that `_live` or TensorFlow looks at."""
+        """Whether `value` is still in the memory that `_live` looks at."""
         view = self._view
         if view is None or value.dtype != view.dtype or not value.is_cpu:
             return False
@@ -157,24 +143,8 @@ class _Torch(Adapter):
             return torch.full((), value)
         return value
 
-    def copy_to_host(
-        self, tensor: NativeTensor, share: bool = False
-    ) -> host_copies.HostCopy:
-        return _HostCopy(tensor, share)
-
-    def prepare_to_share(self, tensor: NativeTensor) -> bool:
-        if self.needs_all_ranks(tensor) or tensor.nbytes < _LEAST_BYTES_TO_SHARE:
-            return False
-        if not (tensor.is_cpu and tensor.is_contiguous() and tensor.grad is None):
-            return False
-        if tensor.data_ptr() % host_copies.ALIGNMENT:
-            # It has come from NumPy. Moving it would part it from any view of it.
-            storage = tensor.untyped_storage()
-            if torch._C._storage_Use_Count(storage._cdata) > 2:  # `storage` is one.
-                return False
-            with torch.inference_mode(tensor.is_inference()):
-                tensor.data = tensor.data.clone()
-        return True
+    def copy_to_host(self, tensor: NativeTensor) -> host_copies.HostCopy:
+        return _HostCopy(tensor)
 
     def is_parameter(self, value: object) -> bool:
         return isinstance(value, torch.nn.Parameter)
@@ -188,9 +158,12 @@ class _Torch(Adapter):
         return hasattr(tensor, "full_tensor")  # A `DTensor`.
 
     def rank(self) -> int:
+        return int(torch.distributed.get_rank()) if self.process_count() > 1 else 0
+
+    def process_count(self) -> int:
         ranks = torch.distributed
         is_joined = ranks.is_available() and ranks.is_initialized()
-        return int(ranks.get_rank()) if is_joined else 0
+        return int(ranks.get_world_size()) if is_joined else 1
 
     def get_random_state(self) -> list[Any]:
         device = keras.ops.empty((0,)).device

@@ -64,6 +64,14 @@ PATCHES = (
         needed=native.is_foreign,
     ),
     Patch(
+        "keras:Operation",
+        "__new__",
+        settings.new_natively,
+        reason="Under NNX, a layer that is made in a trace would lack its state.",
+        while_tracing=True,
+        needed=keras_internals.USES_NNX,
+    ),
+    Patch(
         *keras_internals.X64_TARGET,
         keras_internals.answer_explicit_x64(context.routing),
         reason="Ops would truncate 64-bit elements to 32 bits.",

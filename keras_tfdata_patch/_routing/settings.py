@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context, tensors
+from keras_tfdata_patch._core import context, scopes, tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 
@@ -50,3 +50,13 @@ def skip_graph_tensors(original: Function, tensor: Any, layout: Any) -> Any:
     if context.routing() and any(map(tensors.is_graph_value, tensors.leaves(tensor))):
         return tensor
     return original(tensor, layout)
+
+
+def new_natively(original: Any) -> Any:
+    """`Operation.__new__`, which gives a layer its NNX state only on JAX."""
+
+    def new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        with scopes.natively():
+            return original(cls, *args, **kwargs)
+
+    return staticmethod(new)

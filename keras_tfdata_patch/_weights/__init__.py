@@ -34,14 +34,6 @@ PATCHES = (
     ),
     Patch(
         _VARIABLE,
-        "__getitem__",
-        variables.copy_slice,
-        reason="A table that shares PyTorch's memory must not pass it to elements.",
-        while_tracing=True,
-        needed=native.has_parameters,
-    ),
-    Patch(
-        _VARIABLE,
         "__array_priority__",
         variables.outrank_numpy,
         reason="`array * variable` would freeze the variable.",

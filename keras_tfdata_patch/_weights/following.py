@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -43,11 +42,6 @@ class Source(abc.ABC):
         """The same, before each element of an iterator."""
         self.refresh()
 
-    @functools.cached_property
-    def holders(self) -> "weakref.WeakSet[object]":
-        """Those who rely on it to stay as it is until it is refreshed."""
-        return weakref.WeakSet()
-
 
 def sources_in(leaves: Iterable[object]) -> list[Source]:
     """Each source once, after its parts."""
@@ -86,8 +80,6 @@ class Follower(Source):
     def __init__(self, sources: list[Source], in_fit: bool) -> None:
         self._running = [x for x in sources if not (in_fit and x.waits_for_epoch)]
         for source in sources:
-            if in_fit:
-                source.holders.add(self)
             source.refresh()
         self._taken = {x: x.swaps for x in sources if x.swaps is not None}
 

@@ -28,13 +28,11 @@ class Copy(Source):
         self._copy = self._copy_of(value)
         self.value = self._copy.tensor
         self._spec = tf.TensorSpec.from_tensor(self.value)
-        #: `None` until a trace has shown whether elements could be in its memory.
-        self._may_share: bool | None = None
 
     @abc.abstractmethod
     def write(self, value: Tensor) -> None: ...
 
-    def _copy_of(self, value: NativeTensor, share: bool = False) -> Any:
+    def _copy_of(self, value: NativeTensor) -> Any:
         if native.is_on_other_hosts(value):
             raise ValueError(
                 f"A `tf.data` function reads '{self.name}', which is sharded over "
@@ -42,7 +40,7 @@ class Copy(Source):
                 "weight a replicated layout, create the layer outside the "
                 "distribution's scope, or move it into the model."
             )
-        return native.copy_to_host(value, share)
+        return native.copy_to_host(value)
 
     def _native_value(self) -> NativeTensor:
         """It is `None` if it cannot be read now."""
@@ -59,16 +57,12 @@ class Copy(Source):
         with self._lock, scopes.natively():
             if (value := self._native_value()) is None:
                 return True
-            may_share = self._may_share and not self.holders
-            share = bool(may_share and native.prepare_to_share(value))
             # All ranks must gather, whichever of them has seen a change.
-            has_changed |= share != self._copy.is_shared or native.needs_all_ranks(
-                value
-            )
+            has_changed |= native.needs_all_ranks(value)
             if not has_changed and self._copy.matches(value):
                 return True
             with tf.init_scope(), tf.device("CPU:0"):
-                copy = self._copy_of(value, share)
+                copy = self._copy_of(value)
                 if not self._spec.is_compatible_with(copy.tensor):
                     return False
                 self.write(copy.tensor)
@@ -84,8 +78,6 @@ class Copy(Source):
                 "sharded, so that all processes must read it together. Call "
                 "`keras_tfdata_patch.refresh_weights()` in each after the update."
             )
-        # It is being trained, and other threads must not read it half updated.
-        self._may_share = False
         self.refresh()
 
 
@@ -117,7 +109,6 @@ class Mirror(Copy):
         """The current value, eagerly or in the graph that is being traced."""
         trace, is_saving = captures.current_trace(), tf_internals.in_save_context()
         if trace is None or not trace.per_element:
-            self._may_share = False
             self.refresh()
         if trace is None:
             return self.value
@@ -126,14 +117,7 @@ class Mirror(Copy):
                 trace, self, self._spec, self.read, can_freeze=True
             )
         with tf.name_scope(captures.OUR_OPS):
-            value = self.add_to_graph()
-        trace.cleanups[id(value)] = lambda: self._note_use(value)
-        return value
-
-    def _note_use(self, value: Tensor) -> None:
-        # An element in PyTorch's memory would change with the next write.
-        if self._may_share is not False:
-            self._may_share = captures.is_only_copied(value)
+            return self.add_to_graph()
 
 
 class AttributeMirror(Mirror):
@@ -144,7 +128,6 @@ class AttributeMirror(Mirror):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.input = captures.WritableInput(self.value, weakref.ref(self))
-        self._may_share = False
 
     def write(self, value: Tensor) -> None:
         super().write(value)

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import captures, context, scopes, tensors
+from keras_tfdata_patch._core import context, scopes, tensors
 from keras_tfdata_patch._core.aliases import Layer, Model, Tensor, Variable
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
@@ -78,16 +78,6 @@ def read_natively(
 ) -> Any:
     with scopes.natively():
         return original(variable, *args, **kwargs)
-
-
-@around
-def copy_slice(original: Function, variable: Variable, index: Any, /) -> Any:
-    """`variable[i]`, which TensorFlow may leave in the memory of the variable."""
-    part = original(variable, index)
-    if not (tf.is_symbolic_tensor(part) and part.op.type == "StridedSlice"):
-        return part
-    with tf.name_scope(captures.OUR_OPS):
-        return tf.raw_ops.DeepCopy(x=part)
 
 
 def outrank_numpy(_: None) -> property:

@@ -22,6 +22,7 @@ KINDS = {
     "repeated": lambda: shuffled().repeat(2),
     "batched_and_repeated": lambda: shuffled().batch(4).repeat(2),
     "used_twice": lambda: Dataset.zip((shuffled(),) * 2),
+    "batches_used_twice": lambda: Dataset.zip((shuffled().batch(2),) * 2),
     "sampled": lambda: Dataset.sample_from_datasets(
         [shuffled(), Dataset.range(9)], seed=1, rerandomize_each_iteration=True
     ),

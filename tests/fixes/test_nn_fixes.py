@@ -1,7 +1,9 @@
 """The fixes in `_fixes.nn` give the right values."""
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from fix_helpers import IMAGES, X, batched, op_named, without_sizes
 from helpers import foreign_only, mapped
 from keras import ops
@@ -86,3 +88,16 @@ def test_conv_transpose_with_the_channels_first():
 def test_a_nan_spreads_along_the_axis_of_a_softmax():
     actual = mapped(ops.softmax, np.float32([[0, np.nan], [1, 1]]))
     assert_array_equal(actual, [[np.nan, np.nan], [0.5, 0.5]])
+
+
+@pytest.mark.parametrize(
+    "kind", ["Conv1D", "Conv2D", "DepthwiseConv2D", "SeparableConv2D"]
+)
+def test_convolutions_have_their_channels_last_whatever_the_machine_has(kind):
+    """Keras keeps them first if it sees a GPU, but a pipeline runs on the CPU."""
+    sizes = (3,) if "Depthwise" in kind else (2, 3)
+    layer = getattr(keras.layers, kind)(*sizes, data_format="channels_first")
+    x = np.ones((1, 3, 5) if kind == "Conv1D" else (1, 3, 5, 5), "float32")
+    graph = tf.data.Dataset.from_tensors(x).map(layer)._map_func.function.graph
+    convolutions = [op for op in graph.get_operations() if "Conv" in op.type]
+    assert {op.get_attr("data_format") for op in convolutions} == {b"NHWC"}

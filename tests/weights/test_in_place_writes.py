@@ -42,12 +42,6 @@ WRITES = {
 }
 
 
-def is_shared(variable):
-    mirror = mirrors.mirrors[id(variable), "_value"]
-    handle = tf.raw_ops.ReadVariableOp(resource=mirror.handle, dtype=mirror.value.dtype)
-    return np.asarray(handle).ctypes.data == variable.value.data_ptr()
-
-
 def table_and_rows(read=ops.take):
     table = keras.Variable(np.zeros(LARGE, "float32"))
     return table, unbuffered(ZEROS.map(lambda i: read(table, i)))
@@ -88,26 +82,12 @@ def test_weight_that_holds_nan_is_not_copied_again():
     assert mirrors.mirrors[id(weight), "_value"].value is before
 
 
-@pytest.mark.parametrize("read", [ops.take, lambda table, i: table[i]])
-def test_table_shares_its_memory_until_it_is_trained(read):
-    table, rows = table_and_rows(read)
-    iterator = iter(rows)
-    table.assign(np.ones(LARGE))
-    assert next(iterator) == 1 and is_shared(table)
-    WRITES["sgd"](table.value)
-    assert [next(iterator), next(iterator)] == [2, 2] and not is_shared(table)
-
-
-def test_large_embedding_shares_its_memory():
-    embedding = layers.Embedding(LARGE // 64, 64, trainable=False)
-    first(ZEROS.batch(4096).map(lambda i: ops.tanh(embedding(i)) * 2 + 1))
-    assert is_shared(embedding.embeddings)
-
-
-def test_large_kernel_shares_its_memory():
-    dense = layers.Dense(LARGE // 64, trainable=False)
-    first(Dataset.from_tensors(np.ones((2, 64), "float32")).map(dense))
-    assert is_shared(dense.kernel)
+def test_pipeline_never_reads_the_memory_of_a_table():
+    """`share_memory_()` frees it, while a buffer is being filled from it."""
+    table, rows = table_and_rows()
+    first(rows)
+    copy = np.asarray(mirrors.mirrors[id(table), "_value"].value)
+    assert not np.shares_memory(copy, table.value.detach().numpy())
 
 
 @pytest.mark.parametrize(
@@ -145,7 +125,6 @@ def test_table_that_fit_trains_is_held_for_the_epoch():
 
     dataset = unbuffered(ZEROS.batch(1).take(3).map(label))
     next(iter(dataset))
-    assert is_shared(embedding.embeddings)
     model = keras.Sequential([embedding])
     model.compile(keras.optimizers.SGD(0.5), "mse")
     model.fit(dataset, epochs=2, shuffle=False, verbose=0)

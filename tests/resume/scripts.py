@@ -107,6 +107,7 @@ class Script:
     validates: bool = False
     fits: int = 1
     drops_remainder: bool = False
+    scope: object = contextlib.nullcontext
 
     @classmethod
     def from_seed(cls, seed):
@@ -131,12 +132,6 @@ class Script:
             drops_remainder=pick.random() < 0.5,
         )
 
-    @property
-    def has_checkpoints(self):
-        return (
-            self.source not in ("python", "sampled") and "tf.random" not in self.stages
-        )
-
     def dataset(self, folder):
         dataset = SOURCES[self.source](folder)
         for name in self.stages:
@@ -151,11 +146,11 @@ class Script:
         if self.validates:
             checks = noisy(rows().shuffle(22)).batch(4).take(2)
             data["validation_data"] = checks.map(lambda x: (x, x[:, :1]))
-        dropouts = [layers.Dropout(0.2), layers.Dropout(0.2, seed=3)]
-        model = keras.Sequential([keras.Input((3,)), *dropouts, layers.Dense(1)])
-        model.compile(
-            "adam", "mse", metrics=["mae"], steps_per_execution=self.steps_per_execution
-        )
+        with self.scope():
+            dropouts = [layers.Dropout(0.2), layers.Dropout(0.2, seed=3)]
+            model = keras.Sequential([keras.Input((3,)), *dropouts, layers.Dense(1)])
+            together = self.steps_per_execution
+            model.compile("adam", "mse", metrics=["mae"], steps_per_execution=together)
         monitor = "val_loss" if self.validates else "mae"
         for _ in range(self.fits):
             history = model.fit(

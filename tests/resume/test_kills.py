@@ -6,7 +6,7 @@ import signal
 import warnings
 
 import pytest
-from helpers import ROOT, Dataset, run_python
+from helpers import ROOT, Dataset, only_on, run_python
 from scripts import Killed, Script, moments, rows
 
 slow = pytest.mark.slow
@@ -26,12 +26,13 @@ def kill(script, folder, moment, **options):
 
 
 def check_resumes(script, folder, expected, **options):
-    with moments() as (reach, seen), warnings.catch_warnings(record=True) as caught:
+    with moments() as (reach, seen):
+        warnings.filterwarnings("error", "`fit` cannot resume")
         weights, logs = script.run(folder / "broken", reach, **options)
     assert weights == expected[0], script
     assert logs in ({}, expected[1]), script
     assert not (folder / "broken" / "backup").exists()
-    return seen, any("again and drops" in str(x.message) for x in caught)
+    return seen
 
 
 @pytest.mark.parametrize(
@@ -44,8 +45,7 @@ def test_random_script_that_is_killed(seed, tmp_path):
     assert kill(script, tmp_path, first)
     if seed % 3 == 2:  # A resumed run can be killed too.
         assert kill(script, tmp_path, len(all_moments) // 8 + 1)
-    seen, has_skipped = check_resumes(script, tmp_path, expected)
-    assert not (has_skipped and script.has_checkpoints), script
+    seen = check_resumes(script, tmp_path, expected)
     if script.save_freq == 1 and script.fits == 1:
         assert seen.count("step") <= all_moments[first:].count("step") + 2
 
@@ -62,8 +62,7 @@ def test_kill_after_a_sampled_input_has_ended(tmp_path):
     expected, seen = unbroken(script, tmp_path, data=data)
     steps = [place for place, name in enumerate(seen, 1) if name == "step"]
     assert kill(script, tmp_path, steps[7], data=data)
-    _, has_skipped = check_resumes(script, tmp_path, expected, data=data)
-    assert has_skipped
+    check_resumes(script, tmp_path, expected, data=data)
 
 
 @pytest.mark.process
@@ -83,13 +82,13 @@ def test_random_script_that_gets_sigkill(seed, kind, tmp_path):
     places = [place for place, name in enumerate(seen, 1) if name == kind]
     moment = random.Random(seed).choice(places[len(places) // 3 :])
     result = run_python(
-        ROOT / "tests/datasets/scripts.py",
+        ROOT / "tests/resume/scripts.py",
         *(seed, tmp_path / "broken", moment),
         check=False,
         PYTHONPATH=f"{ROOT}:{ROOT}/tests",
     )
     assert result.returncode == -signal.SIGKILL, result.stderr
-    resumed, _ = check_resumes(script, tmp_path, expected)
+    resumed = check_resumes(script, tmp_path, expected)
     assert len(resumed) < len(seen)
 
 
@@ -101,3 +100,30 @@ def test_kill_at_each_moment_of_a_backup(tmp_path):
     for moment in range(second + 1, seen.index("step", second) + 2):
         assert kill(script, tmp_path, moment)
         check_resumes(script, tmp_path, expected)
+
+
+ON_TWO_REPLICAS = """
+import sys, pathlib, tensorflow as tf
+(cpu,) = tf.config.list_physical_devices("CPU")
+two = [tf.config.LogicalDeviceConfiguration()] * 2
+tf.config.set_logical_device_configuration(cpu, two)
+from test_kills import Script, check_resumes, kill, unbroken
+
+for drops_remainder in (False, True):
+    folder = pathlib.Path(sys.argv[1], str(drops_remainder))
+    script = Script(
+        stages=("shuffle", "repeat", "noise"), steps_per_epoch=4, save_freq=3,
+        drops_remainder=drops_remainder,
+        scope=tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope,
+    )
+    expected, seen = unbroken(script, folder)
+    assert kill(script, folder, len(seen) * 2 // 3)
+    assert len(check_resumes(script, folder, expected)) < len(seen) // 2
+"""
+
+
+@pytest.mark.process
+@only_on("tensorflow")
+def test_resume_under_a_mirrored_strategy(tmp_path):
+    paths = f"{ROOT}:{ROOT}/tests:{ROOT}/tests/resume"
+    run_python(ON_TWO_REPLICAS, tmp_path, PYTHONPATH=paths)

@@ -1,7 +1,9 @@
 """The private parts of `fit`, and of its callbacks, that a backup needs."""
 
+import contextlib
 import inspect
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -65,3 +67,17 @@ def steps_per_item(steps: Any) -> int:
     """For how many steps an item of the iterator of this `EpochIterator` serves."""
     is_stacked = _STACKS and type(steps).__name__ == "JAXEpochIterator"
     return int(steps.steps_per_execution) if is_stacked else 1
+
+
+@contextlib.contextmanager
+def reading_instead(steps: Any, dataset: Any) -> Iterator[None]:
+    """Has an `EpochIterator` make its iterators over `dataset`, in a block."""
+    places = [(steps.data_adapter, "_dataset", dataset)]
+    if strategy := getattr(steps, "_distribute_strategy", None):
+        distributed = strategy.experimental_distribute_dataset(dataset)
+        places.append((steps, "_distributed_dataset", distributed))
+    with contextlib.ExitStack() as exits:
+        for owner, name, value in places:
+            exits.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield

@@ -1,6 +1,5 @@
 """What decides the next steps of `fit`, beside its data and the weights."""
 
-import pickle
 import random
 import zlib
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_tfdata_patch._compat import fit_internals, keras_internals
+from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._core import tensors
 from keras_tfdata_patch._core.aliases import Model
 from keras_tfdata_patch._native import native
+from keras_tfdata_patch._resume import internals
 
 
 def get_random_states() -> dict[str, Any]:
@@ -35,14 +35,13 @@ def _values(variables: list[keras.Variable]) -> list[Any]:
     return [tensors.to_numpy(native.value_of(variable)) for variable in variables]
 
 
-def _assign(variables: list[keras.Variable], values: list[Any]) -> None:
-    if len(variables) != len(values):
-        raise ValueError(
-            "The model has other metrics or random layers than when its backup was "
-            "written. Make it as it was, or delete the backup to start anew."
-        )
+def _assign(variables: list[keras.Variable], values: list[Any]) -> bool:
+    """Assigns all values, or none if the model has been given other variables."""
+    if [tuple(x.shape) for x in variables] != list(map(np.shape, values)):
+        return False
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
+    return True
 
 
 def _generator_states(model: Model) -> list[keras.Variable]:
@@ -51,7 +50,7 @@ def _generator_states(model: Model) -> list[keras.Variable]:
 
 
 def _names_of_state(callback: Any) -> list[str]:
-    table = fit_internals.CALLBACK_STATE
+    table = internals.CALLBACK_STATE
     return " ".join(table[cls] for cls in table if isinstance(callback, cls)).split()
 
 
@@ -66,9 +65,12 @@ def may_write(callback: Any) -> bool:
 
 
 def checksum(model: Model) -> int:
-    """Of all variables and generators, to see whether a callback has changed one."""
-    result = zlib.crc32(pickle.dumps(get_state(model, [])))
-    for variable in (*model.weights, *getattr(model.optimizer, "variables", ())):
+    """Returns a number that changes with any weight, and with the learning rate."""
+    if native.process_count() > 1:  # Reading a weight may wait for all processes.
+        return 0
+    scalars = [x for x in getattr(model.optimizer, "variables", ()) if not x.shape]
+    result = 0
+    for variable in (*model.weights, *scalars):
         result = zlib.crc32(_values([variable])[0].tobytes(), result)
     return result
 
@@ -87,15 +89,8 @@ def get_state(model: Model, callbacks: list[Any]) -> dict[str, Any]:
     }
 
 
-def build_metrics(model: Model, steps: Any, state: dict[str, Any]) -> None:
-    """On TensorFlow, Keras leaves that to the first step."""
-    if not native.is_foreign and len(model.metrics_variables) < len(state["metrics"]):
-        spec = steps.data_adapter.get_tf_dataset().element_spec
-        model._symbolic_build(data_batch=spec)
-
-
-def set_state(model: Model, callbacks: list[Any], state: dict[str, Any]) -> None:
-    _assign(_generator_states(model), state["generators"])
+def set_state(model: Model, callbacks: list[Any], state: dict[str, Any]) -> bool:
+    """Restores all but the metrics. Returns whether the model's generators fitted."""
     for value in state["global_generator"]:
         keras_internals.global_seed_generator().state.assign(value)
     set_random_states(state["random"])
@@ -103,7 +98,13 @@ def set_state(model: Model, callbacks: list[Any], state: dict[str, Any]) -> None
     for callback, values in zip(stateful, state["callbacks"], strict=False):
         if set(values) == set(_names_of_state(callback)):
             vars(callback).update(values)
+    return _assign(_generator_states(model), state["generators"])
 
 
-def set_metrics(model: Model, state: dict[str, Any]) -> None:
+def set_metrics(model: Model, steps: Any, state: dict[str, Any]) -> None:
+    # On TensorFlow, Keras leaves it to the first step to build them.
+    if not native.is_foreign and len(model.metrics_variables) < len(state["metrics"]):
+        with model.distribute_strategy.scope():
+            spec = steps.data_adapter.get_tf_dataset().element_spec
+            model._symbolic_build(data_batch=spec)
     _assign(model.metrics_variables, state["metrics"])
