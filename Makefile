@@ -7,6 +7,8 @@ PYTHON_middle ?= 3.12
 PYTHON_newest ?= 3.13
 # Each is laid over the Keras of .venv.
 OTHER_KERAS := 3.11.3 3.12.4 3.14.1 3.15.1
+RELEASES := 3.10.0 $(foreach n,0 1 2 3,3.11.$n) $(foreach n,0 1 2 3 4,3.12.$n) \
+	3.13.0 3.13.1 3.13.2 3.14.0 3.14.1 3.15.0 3.15.1 3.16.0
 TORCH := torch==2.13.0
 TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
 
@@ -98,6 +100,9 @@ test-gpu:
 
 keras-tests: .venv/keras-3.15.1/ready
 	@$(call each,$(or $(FOREIGN),$(BACKENDS)),$(SUITE))
+
+fingerprints: $(RELEASES:%=.venv/keras-%/ready)
+	$(BIN)/python tools/fingerprints.py $(^D)
 
 lint: .venv/ready docs
 	$(BIN)/ruff check .

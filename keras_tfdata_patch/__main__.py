@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 import keras_tfdata_patch
-from keras_tfdata_patch._install import version_of
+from keras_tfdata_patch._install import left_out, stepped_aside, version_of
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import installation
+from keras_tfdata_patch._parts import CORE, OPTIONAL
 
 _ROWS = np.arange(6, dtype="float32").reshape(2, 3)
 
@@ -56,11 +56,18 @@ def _print_status() -> None:
     for module in dict.fromkeys(modules):
         print(module, version_of(module))
     print(f"backend: {native.name}\n")
-    print("Patches (* in place only while TensorFlow traces):")
-    for patch in installation.patches:
-        others = len(patch.targets) - 1
-        name = f"{patch.name} and {others} more" if others else patch.name
-        print(f"{'*' if patch.while_tracing else ' '} {name}: {patch.reason}")
+    print("Parts, and their patches (* in place only while TensorFlow traces):")
+    for part in (*CORE, *(part.module for part in OPTIONAL)):
+        print(f"\n{part}: {stepped_aside.get(part, 'installed')}")
+        if part in stepped_aside:
+            continue
+        rows = getattr(sys.modules[f"{__package__}.{part}"], "PATCHES", ())
+        for patch in (row for row in rows if row.needed):
+            others = len(patch.targets) - 1
+            name = f"{patch.name} and {others} more" if others else patch.name
+            print(f"{'*' if patch.while_tracing else ' '} {name}: {patch.reason}")
+    for name, cause in left_out.items():
+        print(f"\n{name} runs as Keras wrote it: {cause}.")
 
 
 def _main() -> int:

@@ -37,6 +37,8 @@ class Patch:
             callers that imported the function by value.
         adds: The attribute is new, and `replace` is given `None`.
         by_name: `replace` is given the attribute's name too.
+        replaces: The new function does not call Keras's. It is installed only if
+            Keras's code is one that it was written against.
         needed: False where this backend or Keras release can do without it.
     """
 
@@ -49,6 +51,7 @@ class Patch:
     in_place: bool = False
     adds: bool = False
     by_name: bool = False
+    replaces: bool = False
     needed: bool = True
 
     @property
@@ -63,6 +66,11 @@ class Patch:
         """The first target without its module, such as `Layer.__call__`."""
         owner, attribute = self.targets[0]
         return f"{owner.replace(':', '.').rpartition('.')[2]}.{attribute}"
+
+    def resolve(self) -> Any:
+        """Returns what the first target is now."""
+        owner, attribute = self.targets[0]
+        return resolve(f"{owner}{'.' if ':' in owner else ':'}{attribute}")
 
 
 def around(wrapper: Function) -> Replacer:
@@ -119,7 +127,7 @@ def _gated(old: Any, new: Any, thread: _Thread) -> Any:
     return functools.update_wrapper(gate, old)
 
 
-class _AttributeSwap:
+class _AttributeChange:
     """A patch of one attribute of one object."""
 
     def __init__(self, patch: Patch, owner: Any, attribute: str) -> None:
@@ -144,6 +152,8 @@ class _AttributeSwap:
             self._old = current
 
     def apply(self) -> None:
+        if self._patch.replaces and self._current() is not self._old:
+            return  # Someone has put in code of their own, which we would overrule.
         self._prepare()  # Someone else may have patched it since the last time.
         name = self._attribute
         self._was_own = name == "__class__" or name in vars(self._owner)
@@ -169,7 +179,7 @@ def _trampoline(*args: Any, _replacement: Function, **kwargs: Any) -> Any:
     return _replacement(*args, **kwargs)
 
 
-class _CodeSwap:
+class _CodeChange:
     """A patch of one function object, under all of its names."""
 
     def __init__(self, patch: Patch, owner: Any, attribute: str) -> None:
@@ -208,27 +218,27 @@ class _CodeSwap:
         self._function.__kwdefaults__ = self._original.__kwdefaults__
 
 
-_Swap = _AttributeSwap | _CodeSwap
+_Change = _AttributeChange | _CodeChange
 
 
-def _prepare(patch: Patch) -> Iterator[tuple[_Swap, tuple[str, str]]]:
-    swap = _CodeSwap if patch.in_place else _AttributeSwap
+def _prepare(patch: Patch) -> Iterator[tuple[_Change, tuple[str, str]]]:
+    change = _CodeChange if patch.in_place else _AttributeChange
     for name, attribute in patch.targets:
         owner = resolve(name)
         try:
-            yield swap(patch, owner, attribute), (name, attribute)
+            yield change(patch, owner, attribute), (name, attribute)
         except MissingTargetError as error:
             raise MissingTargetError(
                 f"`{name}.{attribute}` cannot be patched: {error}"
             ) from None
 
 
-def _apply(swaps: Iterable[_Swap]) -> contextlib.ExitStack:
-    """Applies all swaps or none. Closing the result undoes them."""
+def _apply(changes: Iterable[_Change]) -> contextlib.ExitStack:
+    """Applies all changes or none. Closing the result undoes them."""
     with contextlib.ExitStack() as applied:
-        for swap in swaps:
-            swap.apply()
-            applied.callback(swap.undo)
+        for change in changes:
+            change.apply()
+            applied.callback(change.undo)
         return applied.pop_all()
 
 
@@ -238,26 +248,24 @@ class Installation:
     def __init__(self) -> None:
         self.patches: tuple[Patch, ...] = ()
         self._lock = threading.RLock()
-        self._temporary: dict[_Swap, tuple[str, str]] = {}
+        self._temporary: dict[_Change, tuple[str, str]] = {}
         self._thread = _Thread()
         self._applied = contextlib.ExitStack()
         self._tracers = 0
 
     def install(self, table: Iterable[Patch]) -> None:
-        """Installs `table` once. On any error, nothing has been changed."""
+        """Installs more patches. On any error, nothing has been changed."""
         with self._lock:
-            if self.patches:
-                return
             patches = tuple(patch for patch in table if patch.needed)
-            permanent: dict[_Swap, tuple[str, str]] = {}
-            temporary: dict[_Swap, tuple[str, str]] = {}
+            permanent: dict[_Change, tuple[str, str]] = {}
+            temporary: dict[_Change, tuple[str, str]] = {}
             for patch in patches:
-                (temporary if patch.while_tracing else permanent).update(
-                    _prepare(patch)
-                )
+                changes = temporary if patch.while_tracing else permanent
+                changes.update(_prepare(patch))
             _apply(temporary).close()  # Fail now, not in the first trace.
             _apply(permanent)
-            self.patches, self._temporary = patches, temporary
+            self.patches += patches
+            self._temporary |= temporary
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -279,11 +287,11 @@ class Installation:
     def keep(self, wanted: Callable[[str, str], bool]) -> None:
         """Leaves the `while_tracing` patches of the `wanted` targets in for good."""
         with self._lock:
-            swaps = [s for s, target in self._temporary.items() if wanted(*target)]
-            with self.tracing() if swaps else contextlib.nullcontext():
-                for swap in swaps:
-                    swap.keep(self._thread)
-                    del self._temporary[swap]
+            changes = [s for s, target in self._temporary.items() if wanted(*target)]
+            with self.tracing() if changes else contextlib.nullcontext():
+                for change in changes:
+                    change.keep(self._thread)
+                    del self._temporary[change]
 
 
 installation = Installation()

@@ -27,7 +27,7 @@ def _patch_new_keras(original: Function, backend: str) -> None:
 
 PATCHES = (
     Patch(
-        "keras.src.utils.backend_utils",
+        "keras.config",
         "set_backend",
         _patch_new_keras,
         reason="It imports a new Keras, which has none of these patches.",

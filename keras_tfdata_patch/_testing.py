@@ -8,9 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core import eager_faults, tensors
-from keras_tfdata_patch._core.dtypes import NARROWED
+from keras_tfdata_patch._datasets.stages import stage_of
+from keras_tfdata_patch._dispatch import tensors
+from keras_tfdata_patch._dispatch.context import Topic
 from keras_tfdata_patch._native import native
+from keras_tfdata_patch._operators.dtypes import NARROWED
 from keras_tfdata_patch._patching import Function
 
 _HALF_PRECISION_RTOL = {"float16": 4e-3, "bfloat16": 3e-2}
@@ -24,6 +26,34 @@ _MENDED = (
     "`fn` calls code whose eager result can be wrong in Keras, and which is mended in "
     "a pipeline. If one of these faults is the cause, the pipeline is right:"
 )
+#: For each backend, the ops that are wrong there. Fixes of layers note their own.
+_EAGER_FAULTS = {
+    "jax": {
+        "adaptive_average_pool average_pool": "It adds uint8 in uint8, which wraps.",
+        "shuffle": "It shuffles each column by itself.",
+        "sobel_edges": "It pads with zeros, and so finds edges at the border.",
+    },
+    "torch": {
+        "affine_transform": "It rounds ties to even, and so drops columns.",
+        "argpartition": "It truncates floats before it compares them.",
+        "associative_scan": "It gives integers the dtype float32.",
+        "dot inner tensordot vdot": "It multiplies integers as float32.",
+        "istft": "It may fade the ends of a clip.",
+        "nonzero": "It stacks the indices of all axes.",
+        "perspective_transform": "It casts the corners to the dtype of the pixels.",
+        "scale_and_translate": "It fills the outside of integers with their minimum.",
+        "sobel_edges": "It pads with zeros, and so finds edges at the border.",
+        "top_k": "Its indices are int64.",
+    },
+    "tensorflow": {
+        "affine_transform": 'With `fill_mode="wrap"` it takes the wrong pixels.',
+        "digitize dot": "It rounds integers to float32.",
+        "hsv_to_rgb": "It gives a hue outside 0 to 1 the wrong colour.",
+        "median": "It gives NaN beside an infinity.",
+        "moments": "It truncates the mean of integers.",
+        "vstack": "It joins vectors end to end.",
+    },
+}
 
 
 def assert_matches_eager(
@@ -95,11 +125,12 @@ def check(
     dataset = one_element(samples, static)
     # The pipeline goes first, so that it is the one to build any layer.
     try:
-        with eager_faults.collected() as faults:
-            actual = dataset.map(fn).get_single_element()
+        mapped = dataset.map(fn)
+        actual = mapped.get_single_element()
     except Exception as error:
         error.add_note(f"Raised in `Dataset.map`, with {shapes}.")
         raise
+    faults = _mended_faults(mapped)
     mended = [_MENDED, *(f"- {fault}" for fault in faults)] if faults else []
     try:
         expected = call_eagerly(fn, samples)
@@ -115,6 +146,17 @@ def check(
         if _draws(fn, samples, dataset.element_spec, expected):
             report.append(_DRAWS)
         raise AssertionError("\n".join(report + mended))
+
+
+def _mended_faults(mapped: Any) -> list[str]:
+    stage = stage_of(mapped._variant_tensor)
+    notes = [note for trace in stage.traces for note in trace.notes] if stage else []
+    return [text for topic, text in notes if topic is Topic.MENDS] + [
+        f"`{name}`: {fault}"
+        for names, fault in _EAGER_FAULTS[native.name].items()
+        for name in names.split()
+        if (Topic.CALLS, name) in notes
+    ]
 
 
 def differences(

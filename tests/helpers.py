@@ -82,3 +82,12 @@ def run_python(*arguments, check=True, cwd=ROOT, python=sys.executable, **env):
     )
     assert not (check and result.returncode), result.stdout + result.stderr
     return result
+
+
+def all_patches():
+    """Every row of every part, whether or not this backend needs it."""
+    from keras_tfdata_patch._parts import CORE, OPTIONAL
+
+    names = (*CORE, *(part.module for part in OPTIONAL))
+    parts = (sys.modules[f"keras_tfdata_patch.{name}"] for name in names)
+    return [patch for part in parts for patch in getattr(part, "PATCHES", ())]

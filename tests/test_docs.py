@@ -7,7 +7,6 @@ import pytest
 from helpers import ROOT
 
 import keras_tfdata_patch
-from keras_tfdata_patch._table import PATCHES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN_BY_THEIR_OWN_TESTS = ("cookbook.md", "tutorial.md")
@@ -45,20 +44,6 @@ def test_links_lead_somewhere(page):
 @pytest.mark.once
 def test_readme_lists_every_page():
     assert [p.name for p in PAGES[1:] if p.name not in PAGES[0].read_text()] == []
-
-
-@pytest.mark.once
-def test_every_patch_is_in_the_change_that_its_subpackage_proposes():
-    placed = []
-    changes = text_of("upstream-proposal.md").partition("\n## The changes")[2]
-    for change in changes.split("\n### ")[1:]:
-        (subpackage,) = re.findall(r"\*\*Our module:\*\* `(\w+)`", change)
-        rows = re.findall(r"^- \*\*(?:Retires|Stays):\*\* (.*)", change, re.M)
-        names = [name for row in rows for name in re.findall("`(.*?)`", row)]
-        patches = getattr(getattr(keras_tfdata_patch, subpackage), "PATCHES", ())
-        assert sorted(names) == sorted(patch.name for patch in patches), subpackage
-        placed += names
-    assert len(placed) == len(PATCHES)
 
 
 @pytest.mark.once

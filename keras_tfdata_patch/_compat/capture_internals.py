@@ -4,16 +4,8 @@ from tensorflow.core.function.trace_type import from_value as type_of
 from tensorflow.python.framework.ops import EagerTensor
 
 from keras_tfdata_patch._compat.attributes import require_attributes
-from keras_tfdata_patch._patching import resolve
 
 __all__ = ["EagerTensor", "type_of"]
-
-TRAINER = "keras.src.models.model:Trainer"
-_OLD_SYNC = "jax_state_sync"
-#: The method by which JAX's `fit` assigns what it has trained. 3.16 renamed it.
-STATE_SYNC = "state_sync"
-if not hasattr(resolve(TRAINER), STATE_SYNC) and hasattr(resolve(TRAINER), _OLD_SYNC):
-    STATE_SYNC = _OLD_SYNC
 
 _ONE = "tensorflow.python.data.ops.iterator_ops"
 _MANY = "tensorflow.python.data.ops.multi_device_iterator_ops"

@@ -97,5 +97,8 @@ def require_sharding_by_file(dataset: tf.Tensor) -> None:
 require_attributes(
     {
         "tensorflow.python.data.ops.iterator_ops:OwnedIterator": "_iterator_resource",
+        "keras.src.trainers.epoch_iterator:EpochIterator": (
+            "_epoch_iterator _num_batches _steps_seen"
+        ),
     }
 )

@@ -20,16 +20,13 @@ from keras_tfdata_patch._datasets import (
 from keras_tfdata_patch._patching import Patch, Replacer
 
 _DATA = "tensorflow.python.data"
-_DATASET = f"{_DATA}.ops.dataset_ops:DatasetV2"
-_SPEC = f"{_DATA}.ops.dataset_ops:DatasetSpec"
+_DATASET, _SPEC = "tensorflow.data:Dataset", "tensorflow.data:DatasetSpec"
 
 
-def _op_patch(
-    names: Iterable[str], replace: Replacer, reason: str, needed: bool = True
-) -> Patch:
+def _op_patch(names: Iterable[str], replace: Replacer, reason: str) -> Patch:
     """A row for the Python functions of `tf.data` ops."""
     first, *others = op_targets(names)
-    return Patch(*first, replace, reason, also=tuple(others), needed=needed)
+    return Patch(*first, replace, reason, also=tuple(others))
 
 
 PATCHES = (
@@ -90,13 +87,13 @@ PATCHES = (
         reason="A `tf.function` that is given a dataset is such a reader too.",
     ),
     Patch(
-        "keras.src.models.model:Trainer",
+        "keras:Model",
         "fit",
         fitting.tell_epochs,
         reason="A resumed run would replay the draws and orders of its first epochs.",
     ),
     Patch(
-        "keras.src.models.model:Trainer",
+        "keras:Model",
         ("evaluate", "predict"),
         fitting.use_one_epoch,
         reason="Their look at the first batch would use up the epoch that was set.",

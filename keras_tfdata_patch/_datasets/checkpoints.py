@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._compat import checkpoint_internals
 from keras_tfdata_patch._compat.dataset_internals import OptionsProto
-from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._datasets import epochs, instances, streams
 from keras_tfdata_patch._datasets.epochs import Epoch, Order
-from keras_tfdata_patch._datasets.instances import Purpose
 from keras_tfdata_patch._datasets.iteration import Reading, reading_of
+from keras_tfdata_patch._datasets.rebuilding import Purpose
 from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._weights import captures
 
 #: By format. An iterator from a checkpoint of an earlier release keeps that format.
 _PURPOSES = {1: Purpose.ITERATOR_0_1, 2: Purpose.ITERATOR_0_2, 3: Purpose.ITERATOR}
@@ -89,7 +89,7 @@ def _state_of(
         state = original(iterator, policy)
         before, after = after, instance.get_positions()
     version, epoch = _FORMATS[instance.purpose], instance.epoch
-    more = [epoch.view, *(epoch.order or Order(-1))] if version > 2 else []
+    more = [epoch.dataset_number, *(epoch.order or Order(-1))] if version > 2 else []
     numbers = np.array([version, epoch.number, *more, *after], np.int64)
     record = tf.raw_ops.OptionalFromValue(components=[numbers])
     return tf.stack([*tf.unstack(state), record])
@@ -131,9 +131,9 @@ def _parse(numbers: list[int]) -> tuple[Purpose, Epoch, list[int]]:
         )
     if version < 3:
         return _PURPOSES[version], Epoch(number), rest
-    view, read, peeked, unread, *rest = rest
+    dataset_number, read, peeked, unread, *rest = rest
     order = Order(read, peeked, unread) if read >= 0 else None
-    return _PURPOSES[version], Epoch(number, view, order), rest
+    return _PURPOSES[version], Epoch(number, dataset_number, order), rest
 
 
 def _restore(

@@ -12,11 +12,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._native import host_copies
-from keras_tfdata_patch._weights.following import Source
+from keras_tfdata_patch._weights import captures
+from keras_tfdata_patch._weights.following import Dependency
 from keras_tfdata_patch._weights.mirrors import AttributeMirror, Mirror
 
 _WRITES = re.compile(r"Assign\w*VariableOp|Resource(Scatter|Strided)\w+|Rng\w+")
@@ -24,7 +24,7 @@ _WRITES = re.compile(r"Assign\w*VariableOp|Resource(Scatter|Strided)\w+|Rng\w+")
 
 def own_variables(stage: Stage) -> list[Any]:
     """The TensorFlow variables that the functions of `stage` read without a mirror."""
-    captured = {id(x) for x in stage.tensors if captures.source_of(x) is None}
+    captured = {id(x) for x in stage.tensors if captures.origin_of(x) is None}
     return [
         variable
         for function in stage.functions
@@ -37,13 +37,13 @@ def _is_same(old: Any, new: Any) -> bool:
     return old is new or (tf.is_tensor(old) and host_copies.are_same(old, new))
 
 
-class _Copied(Source):
+class _Copied(Dependency):
     """All that the functions of a dataset read, as it was when it was last copied."""
 
     waits_for_epoch = True
 
     def __init__(self, stage: Stage) -> None:
-        self.parts = stage.contents.sources
+        self.parts = stage.contents.dependencies
         # A variable that the pipeline writes is its own state, and no weight.
         self.variables = [
             variable
@@ -66,10 +66,10 @@ class _Copied(Source):
     def refresh(self) -> None:
         values = self._values()
         rows = zip([*self.parts, *self.variables], self.value, values, strict=True)
-        for source, old, new in rows:
+        for dependency, old, new in rows:
             if not _is_same(old, new):
                 with tf.init_scope():
-                    self.swaps, self.value = self._copy(source.name), values
+                    self.replacements, self.value = self._copy(dependency.name), values
                 return
         self.value[:] = values  # So that equal values are compared only once.
 
@@ -79,18 +79,22 @@ class _Snapshot(_Copied):
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
-        self.swaps = self._copy()
+        self.replacements = self._copy()
 
     def _copy(self, changed: str = "") -> dict[int, Tensor]:
         """Inputs that never change, since other threads go on writing the files."""
-        swaps = {}
-        sources = [*self.parts, *self.variables]
-        for source, value in zip(sources, self._values(), strict=True):
-            if isinstance(source, AttributeMirror):
-                swaps[id(source.input.packed)] = captures.as_input(value, None)
-            elif isinstance(source, Mirror | tf.Variable):
-                swaps[id(source.handle)] = captures.new_variable(value).handle
-        return swaps
+        replacements = {}
+        dependencies = [*self.parts, *self.variables]
+        for dependency, value in zip(dependencies, self._values(), strict=True):
+            if isinstance(dependency, AttributeMirror):
+                replacements[id(dependency.input.packed)] = captures.as_input(
+                    value, None
+                )
+            elif isinstance(dependency, Mirror | tf.Variable):
+                replacements[id(dependency.handle)] = captures.new_variable(
+                    value
+                ).handle
+        return replacements
 
 
 class _Exported(_Copied):
@@ -98,7 +102,7 @@ class _Exported(_Copied):
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
-        self.swaps = {}
+        self.replacements = {}
 
     def _copy(self, changed: str) -> dict[int, Tensor]:
         return {}
@@ -109,7 +113,7 @@ class _Sent(_Copied):
 
     def __init__(self, stage: Stage, send: Callable[[], Tensor], key: int) -> None:
         super().__init__(stage)
-        self._send, self._key, self.swaps = send, key, {}
+        self._send, self._key, self.replacements = send, key, {}
         #: Other readers know the dataset or the job by a name.
         self.is_named = False
 
@@ -131,7 +135,7 @@ def send(stage: Stage, register: Callable[[], Any], is_named: bool) -> Any:
         sent = _Sent(stage, register, id(dataset_id))
         if sent.parts or sent.variables:
             sent.is_named = is_named
-            captures.set_source(dataset_id, sent)
+            captures.set_origin(dataset_id, sent)
     return dataset_id
 
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Dataset, Nest
+from keras_tfdata_patch._aliases import Dataset, Nest
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._datasets.streams import EpochCount
 from keras_tfdata_patch._random import states
-from keras_tfdata_patch._random.sites import Numbering
+from keras_tfdata_patch._random.draws import Numbering
 
 _lock = threading.RLock()
 #: The epochs from which the runs of `resumed_at` have been resumed.
@@ -36,7 +36,7 @@ class Epoch:
 
     number: int
     #: Tells apart the datasets that draw from one generator.
-    view: int = 0
+    dataset_number: int = 0
     #: Without one, shuffles go on from iterator to iterator by themselves.
     order: Order | None = None
 
@@ -74,10 +74,10 @@ def shuffles_in(stages: Iterable[Stage]) -> list[EpochCount]:
     return [count for stage in stages for count in stage.contents.shuffles]
 
 
-def sites_in(stages: Sequence[Stage]) -> Numbering:
+def numbering_of(stages: Sequence[Stage]) -> Numbering:
     if len(stages) == 1:
-        return stages[0].contents.sites
-    return Numbering(x for stage in stages for x in stage.contents.sites.numbers)
+        return stages[0].contents.numbering
+    return Numbering(x for stage in stages for x in stage.contents.numbering.numbers)
 
 
 def move_to(counts: Iterable[EpochCount], epoch: int, chosen: bool = False) -> None:
@@ -107,13 +107,17 @@ def claim(*stages: Stage) -> Epoch:
             stage.next_epoch = None
         number, read = _advance(streams, wanted), _advance(shuffles, wanted)
         order = Order(read) if any(x.is_chosen for x in shuffles) else None
-        sites = sites_in(stages)
+        numbering = numbering_of(stages)
         # Counted apart, so that a preview moves no epoch that was chosen.
         if any(stream.is_chosen for stream in streams):
-            view = sites.claim_view(("chosen", number), as_in=("next", number))
+            dataset_number = numbering.claim_dataset_number(
+                ("chosen", number), as_in=("next", number)
+            )
         else:
-            view = sites.claim_view(("next", number)) + (sum(_restarts[-1:]) << 32)
-    return Epoch(number, view, order)
+            dataset_number = numbering.claim_dataset_number(("next", number)) + (
+                sum(_restarts[-1:]) << 32
+            )
+    return Epoch(number, dataset_number, order)
 
 
 @contextlib.contextmanager

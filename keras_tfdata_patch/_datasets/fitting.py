@@ -9,13 +9,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Dataset, Model, Tensor
+from keras_tfdata_patch._aliases import Dataset, Model, Tensor
 from keras_tfdata_patch._datasets import epochs
-from keras_tfdata_patch._datasets.calendars import Calendar
 from keras_tfdata_patch._datasets.epochs import Schedule
+from keras_tfdata_patch._datasets.fit_epochs import FitEpochs
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._weights import captures
 
 
 def _same(dataset: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def scheduled(data: Dataset, schedule: Schedule) -> Dataset:
         stage = Stage(_same, {"dataset": variant})
         stage.schedule, stage.device, stage.is_ours = schedule, variant.device, True
         with tf.device(variant.device):
-            return captures.set_source(_same(variant), stage)
+            return captures.set_origin(_same(variant), stage)
 
     return tf.nest.map_structure(mark, data, expand_composites=True)
 
@@ -49,9 +49,9 @@ class StepWatcher(keras.callbacks.Callback):
 class Run(keras.callbacks.Callback):
     """One call of `fit`. Only a callback learns the epoch that it resumes from."""
 
-    def __init__(self, calendar: Calendar, exits: contextlib.ExitStack) -> None:
+    def __init__(self, fit_epochs: FitEpochs, exits: contextlib.ExitStack) -> None:
         super().__init__()
-        self.calendar, self._exits = calendar, exits
+        self.fit_epochs, self._exits = fit_epochs, exits
         self.watchers: list[StepWatcher] = []
         #: The `EpochIterator` of the training data.
         self.steps: Any = None
@@ -61,23 +61,25 @@ class Run(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self.hides_datasets and not self.has_begun:
             # An iterator that spans epochs is replayed from where it was made.
-            made_in = self.calendar.iterator_made_in if self.calendar.goes_on else epoch
+            made_in = (
+                self.fit_epochs.iterator_made_in if self.fit_epochs.goes_on else epoch
+            )
             self._exits.enter_context(epochs.resumed_at(made_in))
-        self.calendar.begin(epoch)
+        self.fit_epochs.begin(epoch)
         self.has_begun = True
 
     def on_train_end(self, logs: Any = None) -> None:
-        self.calendar.end()
+        self.fit_epochs.end()
 
     def watch(self, steps: Iterator[Any]) -> Iterator[Any]:
         for watcher in self.watchers:
             steps = watcher.watch(steps)
         for step in steps:
             if self.steps._steps_seen == self.steps.steps_per_execution:
-                self.calendar.note_new_iterator()
+                self.fit_epochs.note_new_iterator()
             yield step
             # Keras may make the next epoch's iterator before this epoch has ended.
-            self.calendar.look_ahead()
+            self.fit_epochs.look_ahead()
 
 
 class _Thread(threading.local):
@@ -124,7 +126,7 @@ def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
         call, callbacks = exits.enter_context(arguments)
         given, data = call.arguments, call.arguments["x"]
         training, validation = map(epochs.stages_in, (data, given["validation_data"]))
-        run = Run(Calendar(training, validation), exits)
+        run = Run(FitEpochs(training, validation), exits)
         run.watchers = [x for x in callbacks if isinstance(x, StepWatcher)]
         run.hides_datasets = _hides_datasets(data)
         if not (training or validation or run.watchers or run.hides_datasets):
@@ -134,10 +136,10 @@ def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
         if run.hides_datasets:  # Keras reads a generator before it calls a callback.
             exits.enter_context(epochs.resumed_at(given["initial_epoch"]))
         if training or (run.watchers and isinstance(data, tf.data.Dataset)):
-            given["x"] = scheduled(data, run.calendar.training)
+            given["x"] = scheduled(data, run.fit_epochs.training)
         if validation:
             data = given["validation_data"]
-            given["validation_data"] = scheduled(data, run.calendar.validation)
+            given["validation_data"] = scheduled(data, run.fit_epochs.validation)
         callbacks.insert(0, run)
         _thread.starting = run
         exits.callback(setattr, _thread, "starting", None)
@@ -164,7 +166,7 @@ def find_steps(original: Function, steps: Any, *args: Any, **kwargs: Any) -> Non
     original(steps, *args, **kwargs)
     if run is not None:
         run.steps, steps._tfdata_run = steps, run
-        run.calendar.drops_iterators = bool(
+        run.fit_epochs.drops_iterators = bool(
             steps.steps_per_epoch is None and steps._num_batches
         )
 

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._compat.tf_internals import Wrapper
-from keras_tfdata_patch._core import context, tensors, tracing
-from keras_tfdata_patch._core.context import Topic, Trace
-from keras_tfdata_patch._datasets import twins
+from keras_tfdata_patch._datasets import pairing
+from keras_tfdata_patch._dispatch import context, tensors, tracing
+from keras_tfdata_patch._dispatch.context import Topic, Trace
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._random import keys, sites
+from keras_tfdata_patch._random import draws, keys
 
 _NUMPY_DREW = (
     "`np.random` drew while the function was traced, so every element gets those "
@@ -42,7 +42,7 @@ def trace_pipeline_function(
     needs_constants = False
 
     def new_trace() -> Trace:
-        sites.forget(site for trace in traces for site in trace.draws)
+        draws.forget(draw for trace in traces for draw in trace.draws)
         traces.append(
             Trace(
                 outer.trace,
@@ -75,7 +75,7 @@ def trace_pipeline_function(
         trace.notes[Topic.FROZEN, _NUMPY_DREW] = None
     *_, outermost = trace.and_parents()
     if not (outermost.per_element or tf.executing_eagerly()):
-        twins.check_in_graph(trace.draws)
+        pairing.check_in_graph(trace.draws)
     if trace.key is not None and on_draw is not None:
         on_draw(wrapper)
     elif trace.key is not None:

@@ -7,14 +7,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Dataset, Tensor
 from keras_tfdata_patch._compat import tf_internals
-from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._datasets import epochs, instances
-from keras_tfdata_patch._datasets.instances import Instance, Purpose
+from keras_tfdata_patch._datasets.instances import Instance
+from keras_tfdata_patch._datasets.rebuilding import Purpose, is_needed
 from keras_tfdata_patch._datasets.stages import Stage, stage_of, trace_of
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._weights.following import Follower, Source, refresh_when_run
+from keras_tfdata_patch._weights import captures
+from keras_tfdata_patch._weights.following import Dependency, Follower, refresh_when_run
 
 
 class Reading:
@@ -23,8 +24,10 @@ class Reading:
     def __init__(self, variant: Tensor, stage: Stage, purpose: Purpose) -> None:
         self.variant, self.stage = variant, stage
         self.instance: Instance | None = None
-        self.follower = Follower(stage.contents.sources, stage.schedule is not None)
-        if instances.is_needed(stage, epoch := epochs.claim(stage)):
+        self.follower = Follower(
+            stage.contents.dependencies, stage.schedule is not None
+        )
+        if is_needed(stage, epoch := epochs.claim(stage)):
             self.use(instances.take(stage, epoch, purpose))
 
     def use(self, instance: Instance) -> None:
@@ -74,19 +77,19 @@ def read(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 def _current(tensor: Tensor) -> Tensor:
     """What a graph that starts to read now should take for an eager `tensor`."""
-    source = captures.source_of(tensor)
-    if isinstance(source, Source):
-        source.refresh()
-        return (source.swaps or {}).get(id(tensor), tensor)
-    if not (isinstance(source, Stage) and source.is_ours):
+    origin = captures.origin_of(tensor)
+    if isinstance(origin, Dependency):
+        origin.refresh()
+        return (origin.replacements or {}).get(id(tensor), tensor)
+    if not (isinstance(origin, Stage) and origin.is_ours):
         return tensor
-    source.contents.catch_up()
+    origin.contents.catch_up()
     if tf_internals.in_save_context():
         return tensor  # A SavedModel finds a dataset by this very tensor.
-    if not instances.is_needed(source, epoch := epochs.claim(source)):
+    if not is_needed(origin, epoch := epochs.claim(origin)):
         return tensor
     # We cannot tell when the graph is done with it, so it is never put back.
-    instance = instances.take(source, epoch)
+    instance = instances.take(origin, epoch)
     variant = tf.identity(instance.variant)
     variant._tfdata_instance = instance
     return variant
@@ -123,14 +126,14 @@ def current_at_each_call(arguments: dict[str, Any]) -> dict[str, Any]:
     def convert(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return list(map(convert, value))
-        source = captures.source_of(value)
+        origin = captures.origin_of(value)
         is_scalar_variant = (
-            source and value.dtype == tf.variant and not value.shape.rank
+            origin and value.dtype == tf.variant and not value.shape.rank
         )
-        if isinstance(source, Source) and source.swaps is None:
-            refresh_when_run(source)
-        elif isinstance(source, Source) or (
-            is_scalar_variant and getattr(source, "is_ours", True)
+        if isinstance(origin, Dependency) and origin.replacements is None:
+            refresh_when_run(origin)
+        elif isinstance(origin, Dependency) or (
+            is_scalar_variant and getattr(origin, "is_ours", True)
         ):
             return _at_each_call(id(value), value.dtype, lambda: _current(value))
         elif function_trace := trace_of(value):

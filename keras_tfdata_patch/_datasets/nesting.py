@@ -12,11 +12,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Dataset, Tensor
 from keras_tfdata_patch._compat import tf_internals
-from keras_tfdata_patch._core import captures, context
-from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._datasets import streams
+from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._random import keys
+from keras_tfdata_patch._weights import captures
 
 #: The source of `format_flag`.
 FORMAT = object()

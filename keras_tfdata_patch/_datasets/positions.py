@@ -8,12 +8,12 @@ import functools
 
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._compat.checkpoint_internals import PER_PASS, SourceState
 from keras_tfdata_patch._compat.dataset_internals import (
     OptionsProto,
     UnknownInternalsError,
 )
-from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._datasets import streams
 
 

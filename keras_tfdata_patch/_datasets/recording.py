@@ -2,34 +2,24 @@
 
 import functools
 import inspect
-import re
 from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import tf_internals
-from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Dataset, Nest, Tensor
-from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._aliases import Nest, Tensor
 from keras_tfdata_patch._datasets import (
     copies,
-    instances,
     iteration,
     nesting,
+    races,
+    rebuilding,
     stages,
     streams,
     user_calls,
 )
 from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._random import keys
-
-# Stages that open their inputs once, as soon as they are opened themselves.
-_PROMPT = re.compile(
-    r"(Parallel|Padded)?(Map|MapAndBatch|Batch|Unbatch|Rebatch|Filter|Zip|Take|Skip"
-    r"|Shard|Prefetch|Options|AssertCardinality)Dataset(V\d)?|Identity",
-    re.IGNORECASE,
-)
+from keras_tfdata_patch._weights import captures
 
 
 def record_stage(original: Function) -> Function:
@@ -48,9 +38,9 @@ def record_stage(original: Function) -> Function:
         if stage.name == "snapshot_dataset_v2" and (
             not stage.varies and _is_optimised(stage)
         ):
-            arguments |= {"hash_valid": True, "hash": instances.snapshot_hash(stage)}
+            arguments |= {"hash_valid": True, "hash": rebuilding.snapshot_hash(stage)}
         if stage.varies and "parallel" in stage.name:
-            _refuse_race(stage)
+            races.refuse(stage)
         if stage.name == "auto_shard_dataset" and stage.contents.streams:
             streams.require_sharding_by_file()
         return _made_by(stage)
@@ -67,7 +57,7 @@ def _made_by(stage: Stage) -> Any:
     variant = stage.op(**stage.arguments)
     if isinstance(variant, tf.Tensor):
         stage.device, stage.user_call = variant.device, user_calls.current()
-        captures.set_source(variant, stage)
+        captures.set_origin(variant, stage)
     return variant
 
 
@@ -94,44 +84,6 @@ def _share_state(stage: Stage) -> None:
         given["cache"], _ = tf.raw_ops.AnonymousMemoryCache()
 
 
-def _is_prompt(op_name: str) -> bool:
-    return bool(_PROMPT.fullmatch(op_name.replace("_", "")))
-
-
-def _opens_late(captured: Stage, argument: Tensor) -> bool:
-    """Whether a stream in a captured dataset can begin a pass while it is read."""
-    drawing = (x for x in captured.upstream() if x.varies and x.contents.streams)
-    pending, ops = [argument], set[Any]()
-    while pending:
-        new = set(pending.pop().consumers()) - ops
-        ops |= new
-        pending += [output for op in new for output in op.outputs]
-    return not all(map(_is_prompt, [x.name for x in drawing] + [x.type for x in ops]))
-
-
-def _refuse_race(stage: Stage) -> None:
-    """All passes over a captured dataset take their keys from one source, in turn.
-
-    Only a parallel `interleave` opens them in the order of its elements.
-    """
-    if str(stage.arguments.get("deterministic")) == "false":
-        return
-    values = list(stage.arguments.get("other_arguments", ()))
-    for place, captured in enumerate(map(stages.stage_of, values), -len(values)):
-        if not (captured and captured.contents.streams):
-            continue
-        argument = stage.functions[0].graph.inputs[place]
-        is_in_order = stage.name.startswith("parallel_interleave_dataset_v")
-        if not is_in_order or _opens_late(captured, argument):
-            raise ValueError(
-                "This function runs in parallel, and reads a dataset that was made "
-                "outside it and draws random numbers. Thread timing would decide "
-                "which element gets which draw. Call the `map` that draws inside "
-                "the function or after this stage, or leave out `num_parallel_calls`. "
-                "If any order will do, pass `deterministic=False`."
-            )
-
-
 def _stacked(*, shape: Nest, variants: list[Tensor]) -> Tensor:
     return tf.convert_to_tensor(tf.nest.pack_sequence_as(shape, variants))
 
@@ -144,15 +96,3 @@ def record_elements(original: Function, spec: Any, datasets: Nest, /) -> list[Te
     variants = [dataset._variant_tensor for dataset in tf.nest.flatten(datasets)]
     shape = tf.nest.map_structure(lambda _: 0, datasets)
     return [_made_by(Stage(_stacked, {"shape": shape, "variants": variants}))]
-
-
-def keys_for(dataset: Dataset, trace: Trace, captured: list[Tensor]) -> Dataset:
-    """A key for each element of `dataset`, for the function that `trace` records."""
-    if not tf.executing_eagerly():
-        return tf_internals.VariantDataset(nesting.new_keys(dataset), keys.KEY_SPEC)
-    inputs = filter(None, map(stages.stage_of, [dataset._variant_tensor, *captured]))
-    shards = trace.shards.union(*(stage.shards for stage in inputs))
-    # Readers get instances. This one is for what does not read, such as a SavedModel.
-    variant = streams.keys_from(streams.random_source(keys.execution_key()))
-    captures.set_source(variant, streams.KeyStream(trace, shards))
-    return tf_internals.VariantDataset(variant, keys.KEY_SPEC)

@@ -5,13 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._compat import tf_internals
-from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._datasets import copies, epochs, streams
-from keras_tfdata_patch._datasets.instances import Instance, Purpose
+from keras_tfdata_patch._datasets.rebuilding import Purpose, Rebuilt
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._weights import captures
 from keras_tfdata_patch._weights.mirrors import Mirror
 
 #: The limit of a protocol buffer, in which the dataset travels with its data.
@@ -23,8 +23,8 @@ _NOT_REPEATABLE = (
 
 
 def _bytes_of(tensor: Tensor) -> int:
-    if isinstance(source := captures.source_of(tensor), Mirror):
-        tensor = source.value
+    if isinstance(origin := captures.origin_of(tensor), Mirror):
+        tensor = origin.value
     if tensor.dtype == tf.string:
         return int(tf.reduce_sum(tf.cast(tf.strings.length(tensor), tf.int64)))
     is_handle = tensor.dtype in (tf.variant, tf.resource)
@@ -98,8 +98,7 @@ def send_to_workers(original: Function, dataset: Tensor, *args: Any, **kw: Any) 
         with tf.init_scope():
             stage.contents.catch_up()
             if stage.varies:
-                instance = Instance(stage, epochs.claim(stage), Purpose.SERVICE)
-                variant = instance.variant
+                variant = Rebuilt(stage, epochs.claim(stage), Purpose.SERVICE).variant
         return original(variant, *args, **kw)
 
     return copies.send(stage, register, is_named=bool(kw.get("requested_dataset_id")))

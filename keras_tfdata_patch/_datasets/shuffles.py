@@ -12,12 +12,12 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._compat.checkpoint_internals import PER_PASS
-from keras_tfdata_patch._core import generators
-from keras_tfdata_patch._core.aliases import Tensor
 from keras_tfdata_patch._datasets import streams
 from keras_tfdata_patch._datasets.epochs import Order
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
+from keras_tfdata_patch._random import generators
 
 #: Setting a larger position would be slow.
 _MOST_PASSES = 2**20

@@ -16,14 +16,14 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Dataset, Tensor
 from keras_tfdata_patch._compat import tf_internals
-from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Dataset, Tensor
-from keras_tfdata_patch._core.context import Trace
 from keras_tfdata_patch._datasets.streams import EpochCount, KeyStream
 from keras_tfdata_patch._datasets.user_calls import UserCall
-from keras_tfdata_patch._random.sites import Numbering
-from keras_tfdata_patch._weights.following import Source, sources_in
+from keras_tfdata_patch._dispatch.context import Trace
+from keras_tfdata_patch._random.draws import Numbering
+from keras_tfdata_patch._weights import captures
+from keras_tfdata_patch._weights.following import Dependency, dependencies_in
 
 #: The number of shards and the index, for each `shard` that elements have passed.
 Shards = frozenset[tuple[int, int]]
@@ -41,13 +41,14 @@ class Stage:
         self.tensors = [x for x in _flat(arguments) if isinstance(x, tf.Tensor)]
         self.functions = [x for x in arguments.values() if hasattr(x, "function_def")]
         self.traces = [trace for f in self.functions if (trace := trace_of(f))]
-        sources = [x for x in map(captures.source_of, self.tensors) if x is not None]
-        self.inputs = [x for x in sources if isinstance(x, Stage)]
-        self.leaves = [x for x in sources if not isinstance(x, Stage)]
+        origins = [x for x in map(captures.origin_of, self.tensors) if x is not None]
+        self.inputs = [x for x in origins if isinstance(x, Stage)]
+        self.leaves = [x for x in origins if not isinstance(x, Stage)]
         self.leaves += [record for trace in self.traces for record in trace.records]
         #: Each iterator needs this stage made again.
         self.varies: bool = any(x.varies for x in self.inputs) or not all(
-            isinstance(leaf, Source) and leaf.swaps is None for leaf in self.leaves
+            isinstance(leaf, Dependency) and leaf.replacements is None
+            for leaf in self.leaves
         )
         #: Each pass over it has another order, or other numbers.
         self.reshuffles = "seed_generator" in arguments and any(
@@ -96,7 +97,7 @@ class Stage:
         leaves = list(dict.fromkeys(x for stage in stages for x in stage.leaves))
         return Contents(
             [leaf for leaf in leaves if isinstance(leaf, KeyStream)],
-            sources_in(leaves),
+            dependencies_in(leaves),
             [trace for stage in stages for trace in stage.traces],
             [stage.count for stage in stages if stage.count],
         )
@@ -127,18 +128,18 @@ class Contents:
     """What a whole pipeline holds of ours."""
 
     streams: list[KeyStream]
-    sources: list[Source]
+    dependencies: list[Dependency]
     traces: list[Trace]
     shuffles: list[EpochCount]
 
     @functools.cached_property
-    def sites(self) -> Numbering:
-        return Numbering(site for trace in self.traces for site in trace.draws)
+    def numbering(self) -> Numbering:
+        return Numbering(draw for trace in self.traces for draw in trace.draws)
 
     def catch_up(self) -> None:
         """Follows what has changed since the functions were traced, or raises."""
-        for source in self.sources:
-            source.refresh()
+        for dependency in self.dependencies:
+            dependency.refresh()
 
 
 def _flat(arguments: dict[str, Any]) -> Iterator[Any]:
@@ -147,8 +148,8 @@ def _flat(arguments: dict[str, Any]) -> Iterator[Any]:
 
 
 def stage_of(variant: object) -> Stage | None:
-    source = captures.source_of(variant)
-    return source if isinstance(source, Stage) else None
+    origin = captures.origin_of(variant)
+    return origin if isinstance(origin, Stage) else None
 
 
 def trace_of(function: Any) -> Trace | None:

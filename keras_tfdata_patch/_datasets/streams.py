@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Dataset, Tensor, TensorLike
 from keras_tfdata_patch._compat import dataset_internals, tf_internals
-from keras_tfdata_patch._core import captures, scopes
-from keras_tfdata_patch._core.aliases import Dataset, Tensor, TensorLike
-from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._dispatch import scopes
+from keras_tfdata_patch._dispatch.context import Trace
 from keras_tfdata_patch._random import keys
+from keras_tfdata_patch._weights import captures
 
 _NAME = "keras_keys"
 _METADATA = tf_internals.Metadata(name=_NAME.encode()).SerializeToString()

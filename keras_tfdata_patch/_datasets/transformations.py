@@ -11,20 +11,33 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Dataset, Tensor
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._compat.tf_internals import Wrapper
-from keras_tfdata_patch._core import captures, context
-from keras_tfdata_patch._core.aliases import Dataset
-from keras_tfdata_patch._core.context import Transformation
-from keras_tfdata_patch._datasets import recording, streams
+from keras_tfdata_patch._datasets import nesting, stages, streams
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._dispatch.context import Trace, Transformation
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import keys
+from keras_tfdata_patch._weights import captures
 
 
 def _expecting(
     on_draw: Callable[[Wrapper], None], is_loop_body: bool = False
 ) -> contextlib.AbstractContextManager[None]:
     return context.changed(transformation=Transformation(on_draw, is_loop_body))
+
+
+def _keys_for(dataset: Dataset, trace: Trace, captured: list[Tensor]) -> Dataset:
+    """A key for each element of `dataset`, for the function that `trace` records."""
+    if not tf.executing_eagerly():
+        return tf_internals.VariantDataset(nesting.new_keys(dataset), keys.KEY_SPEC)
+    inputs = filter(None, map(stages.stage_of, [dataset._variant_tensor, *captured]))
+    shards = trace.shards.union(*(stage.shards for stage in inputs))
+    # Readers get instances. This one is for what does not read, such as a SavedModel.
+    variant = streams.keys_from(streams.random_source(keys.execution_key()))
+    captures.set_origin(variant, streams.KeyStream(trace, shards))
+    return tf_internals.VariantDataset(variant, keys.KEY_SPEC)
 
 
 class _Input(tf_internals.UnaryDataset):
@@ -37,8 +50,8 @@ class _Input(tf_internals.UnaryDataset):
 
     @property
     def element_spec(self) -> Any:
-        source = self._input_dataset if self._outputs_keys else self._original
-        return source.element_spec
+        keyed = self._input_dataset if self._outputs_keys else self._original
+        return keyed.element_spec
 
     @property
     def _variant_tensor(self) -> Any:
@@ -53,7 +66,7 @@ class _Input(tf_internals.UnaryDataset):
         wrapper._function = streams.take_key_as_argument(wrapper.function, trace.key)
         if not self.has_keys:
             captured = wrapper.function.captured_inputs
-            stream = recording.keys_for(self._original, trace, captured)
+            stream = _keys_for(self._original, trace, captured)
             self._input_dataset = tf.data.Dataset.zip(self._original, stream)
 
     def step_aside(self, result: Any) -> None:
@@ -67,10 +80,10 @@ def key_elements(
     original: Function, dataset: Dataset, *args: Any, **kwargs: Any
 ) -> Any:
     """For a method, such as `map`, whose function consumes the element."""
-    source = _Input(dataset)
-    with _expecting(source.attach_keys):
-        result = original(source, *args, **kwargs)
-    source.step_aside(result)
+    keyed = _Input(dataset)
+    with _expecting(keyed.attach_keys):
+        result = original(keyed, *args, **kwargs)
+    keyed.step_aside(result)
     return result
 
 
@@ -79,12 +92,12 @@ def key_elements_on_init(
     original: Function, result: Any, input_dataset: Dataset, *args: Any, **kwargs: Any
 ) -> None:
     """The same, for a class that TensorFlow also uses without its method."""
-    source = _Input(input_dataset)
+    keyed = _Input(input_dataset)
     # AutoGraph turns `for element in dataset` into a scan with this option.
     is_loop_body = kwargs.get("use_default_device") is False
-    with _expecting(source.attach_keys, is_loop_body):
-        original(result, source, *args, **kwargs)
-    source.step_aside(result)
+    with _expecting(keyed.attach_keys, is_loop_body):
+        original(result, keyed, *args, **kwargs)
+    keyed.step_aside(result)
 
 
 @around
@@ -92,11 +105,11 @@ def key_predicate(
     original: Function, dataset: Dataset, *args: Any, **kwargs: Any
 ) -> Any:
     """For a method, such as `filter`, that passes the element on."""
-    source = _Input(dataset, outputs_keys=True)
-    with _expecting(source.attach_keys):
-        result = original(source, *args, **kwargs)
-    source.step_aside(result)
-    return result.map(_first) if source.has_keys else result
+    keyed = _Input(dataset, outputs_keys=True)
+    with _expecting(keyed.attach_keys):
+        result = original(keyed, *args, **kwargs)
+    keyed.step_aside(result)
+    return result.map(_first) if keyed.has_keys else result
 
 
 def _first(first: Any, _: Any) -> Any:

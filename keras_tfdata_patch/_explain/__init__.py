@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Dataset
+from keras_tfdata_patch._aliases import Dataset
 from keras_tfdata_patch._datasets.stages import stage_of
 from keras_tfdata_patch._explain import findings, profiling, steps
 from keras_tfdata_patch._explain.report import Report, Row

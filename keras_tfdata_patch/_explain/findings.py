@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from keras_tfdata_patch._compat import keras_internals, tf_internals
-from keras_tfdata_patch._core.context import Topic, Trace
 from keras_tfdata_patch._datasets import copies, repeatability
 from keras_tfdata_patch._datasets.stages import Stage
+from keras_tfdata_patch._dispatch.context import Topic, Trace
 from keras_tfdata_patch._explain.steps import Step
 from keras_tfdata_patch._weights.mirrors import AttributeMirror, Mirror
-from keras_tfdata_patch._weights.records import Record, TableMirror
+from keras_tfdata_patch._weights.records import Record
+from keras_tfdata_patch._weights.tables import TableMirror
 
 Finding = tuple[Topic, str]
 
@@ -72,7 +73,7 @@ def _notes(trace: Trace) -> Iterator[Finding]:
         if topic in (Topic.DRAWS, Topic.UNSEEDED):
             name, _, how = text.rpartition("; ")
             drawers.setdefault((topic, how), []).append(name)
-        else:
+        elif topic not in (Topic.CALLS, Topic.MENDS):
             yield topic, text
     for (topic, how), names in drawers.items():
         yield topic, f"{', '.join(names)}; {how}"

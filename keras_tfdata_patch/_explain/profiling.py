@@ -12,13 +12,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Dataset, Tensor
 from keras_tfdata_patch._compat.dataset_internals import op_targets
-from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._datasets import streams
 from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._explain.steps import Step
 from keras_tfdata_patch._patching import resolve
+from keras_tfdata_patch._weights import captures
 
 # They hold state that the dataset shares, or run ahead, and pass each element on.
 _LEFT_OUT = ("cache", "snapshot", "shuffle", "prefetch", "options")
@@ -39,10 +39,10 @@ def _copy(order: list[Stage], finish: Callable[[Stage, Tensor], Tensor]) -> Any:
     def replace(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return list(map(replace, value))
-        source = captures.source_of(value)
-        if isinstance(source, streams.KeyStream):
+        origin = captures.origin_of(value)
+        if isinstance(origin, streams.KeyStream):
             return streams.counting_from(0)
-        return copies.get(source, getattr(source, "packed", value))
+        return copies.get(origin, getattr(origin, "packed", value))
 
     for stage in order:
         given = {name: replace(value) for name, value in stage.arguments.items()}

@@ -4,7 +4,7 @@ import dataclasses
 import html
 import textwrap
 
-from keras_tfdata_patch._core.context import Topic
+from keras_tfdata_patch._dispatch.context import Topic
 from keras_tfdata_patch._explain.findings import Finding
 
 _WIDTH = 88

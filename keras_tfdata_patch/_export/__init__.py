@@ -1,7 +1,6 @@
 """Lets models hold layers that only a graph can run, and exports such models."""
 
-from keras_tfdata_patch._compat import export_internals
-from keras_tfdata_patch._export import archives, graph_only, resources
+from keras_tfdata_patch._export import archives, graph_only, internals, resources
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Patch
 
@@ -20,42 +19,42 @@ _ENCODERS = tuple(
 
 PATCHES = (
     Patch(
-        export_internals.BACKEND_ARCHIVE,
-        export_internals.TRACK_LAYER,
+        internals.BACKEND_ARCHIVE,
+        internals.TRACK_LAYER,
         archives.track_layer,
         reason="An endpoint that is a plain graph must read the archive's variables.",
         needed=native.is_foreign,
     ),
     Patch(
-        export_internals.BACKEND_ARCHIVE,
-        export_internals.ADD_ENDPOINT,
+        internals.BACKEND_ARCHIVE,
+        internals.ADD_ENDPOINT,
         archives.add_endpoint,
         reason="The backend's converter has no strings, tables or TensorFlow ops.",
         needed=native.is_foreign,
     ),
     Patch(
-        export_internals.BACKEND_ARCHIVE,
-        export_internals.ADD_ENDPOINT,
+        internals.BACKEND_ARCHIVE,
+        internals.ADD_ENDPOINT,
         archives.trace_as_pipeline,
         reason="Decoded images of unknown size need the fixes that a pipeline has.",
         needed=not native.is_foreign,
     ),
     Patch(
-        export_internals.ARCHIVE,
+        internals.ARCHIVE,
         "track_and_add_endpoint",
         archives.track_and_add_endpoint,
         reason="On PyTorch it goes straight to `torch_xla`.",
-        needed=export_internals.NEEDS_TORCH_XLA,
+        needed=internals.NEEDS_TORCH_XLA,
     ),
     Patch(
-        export_internals.ARCHIVE,
+        internals.ARCHIVE,
         "_convert_to_tf_variable",
         archives.convert_variable,
         reason="TensorFlow cannot read a PyTorch parameter.",
-        needed=export_internals.NEEDS_TORCH_XLA,
+        needed=internals.NEEDS_TORCH_XLA,
     ),
     Patch(
-        export_internals.GRAPH_VIEW,
+        internals.GRAPH_VIEW,
         "_breadth_first_traversal",
         resources.track_captured,
         reason="TensorFlow does not find the tables and weights of native layers.",
@@ -75,7 +74,7 @@ PATCHES = (
         needed=native.is_foreign,
     ),
     Patch(
-        "keras.src.models.model:Trainer",
+        "keras:Model",
         ("fit", "evaluate", "predict"),
         graph_only.explain_string_inputs,
         reason="Its error would not say that a model of strings runs only in a graph.",
@@ -87,12 +86,5 @@ PATCHES = (
         graph_only.explain_call_on_strings,
         reason="Its error would not say that a model of strings runs only in a graph.",
         needed=native.is_foreign,
-    ),
-    Patch(
-        "keras.layers:CategoryEncoding",
-        "get_config",
-        graph_only.save_sparse,
-        reason="It leaves `sparse` out.",
-        needed=not export_internals.CATEGORY_ENCODING_SAVES_SPARSE,
     ),
 )

@@ -10,10 +10,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import export_internals
-from keras_tfdata_patch._core import captures, tensors
-from keras_tfdata_patch._core.aliases import Layer, Nest, Variable
+from keras_tfdata_patch._aliases import Layer, Nest, Variable
+from keras_tfdata_patch._dispatch import tensors
+from keras_tfdata_patch._export import internals
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._weights import captures
 
 # An attribute of an archive: each tracked weight and its copy, by the weight's `id`.
 _COPIES = "_tfdata_copies"
@@ -34,7 +35,7 @@ def track_layer(original: Function, archive: Any, layer: Layer, /) -> None:
         (layer.trainable_variables, archive.trainable_variables),
         (layer.non_trainable_variables, archive.non_trainable_variables),
     ]
-    if export_internals.NEEDS_TORCH_XLA:
+    if internals.NEEDS_TORCH_XLA:
         for variables, copies in groups:
             new = [archive._convert_to_tf_variable(v) for v in variables]
             copies.extend(new)
@@ -65,7 +66,7 @@ def add_endpoint(
     **kw: Any,
 ) -> Any:
     options = sorted(key for key, value in kw.items() if value)
-    if _takes_strings(signature) or export_internals.NEEDS_TORCH_XLA:
+    if _takes_strings(signature) or internals.NEEDS_TORCH_XLA:
         if options:
             raise ValueError(
                 f"Endpoint '{name}' is exported as TensorFlow ops, so it takes no "
@@ -95,7 +96,7 @@ def track_and_add_endpoint(
         archive.track(resource)
         return archive.add_endpoint(name, resource.__call__, input_signature, **kwargs)
 
-    has_converter = export_internals.module_utils.torch_xla.available
+    has_converter = internals.module_utils.torch_xla.available
     if _takes_strings(input_signature) or not has_converter:
         return as_graph()
     try:

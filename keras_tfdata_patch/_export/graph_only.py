@@ -7,12 +7,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import export_internals
-from keras_tfdata_patch._core import context, scopes
-from keras_tfdata_patch._core.aliases import Layer, Model
-from keras_tfdata_patch._core.context import Mode
+from keras_tfdata_patch._aliases import Layer, Model
+from keras_tfdata_patch._dispatch import context, scopes
+from keras_tfdata_patch._dispatch.context import Mode
+from keras_tfdata_patch._export import internals
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._patching import Function
 
 # These compute with the native backend, and so give its sparse tensors, if any.
 _NATIVE_ENCODERS = (keras.layers.CategoryEncoding, keras.layers.Discretization)
@@ -39,7 +39,7 @@ def _lacking_kind(layer: Layer) -> str | None:
     """The kind of tensor that `layer` returns, if the native backend cannot."""
     if isinstance(layer, keras.layers.TextVectorization):
         return "ragged" if layer._ragged else _lacking_kind(layer._lookup_layer)
-    if isinstance(layer, _NATIVE_ENCODERS) and export_internals.HAS_SPARSE_TENSORS:
+    if isinstance(layer, _NATIVE_ENCODERS) and internals.HAS_SPARSE_TENSORS:
         return None
     return "sparse" if layer.sparse else None
 
@@ -96,8 +96,3 @@ def explain_call_on_strings(inherited: Function) -> Function:
 
 def _is_string_input(value: object) -> bool:
     return isinstance(value, keras.KerasTensor) and value.dtype == "string"
-
-
-@around
-def save_sparse(original: Function, layer: Layer) -> dict[str, Any]:
-    return {**original(layer), "sparse": layer.sparse}

@@ -9,10 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import export_internals, tf_internals
-from keras_tfdata_patch._core import captures
+from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._export import internals
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._weights import mirrors
+from keras_tfdata_patch._weights import captures, mirrors
 
 
 def _captured_by(function: Any) -> Iterator[Any]:
@@ -20,10 +20,10 @@ def _captured_by(function: Any) -> Iterator[Any]:
         if not hasattr(handle, "_parent_trackable"):
             continue
         owner = handle._parent_trackable()
-        if isinstance(mirror := captures.source_of(handle), mirrors.Mirror):
+        if isinstance(mirror := captures.origin_of(handle), mirrors.Mirror):
             mirror.refresh()  # The trace may be an old one.
             yield owner
-        elif isinstance(owner, export_internals.CapturableResource):
+        elif isinstance(owner, internals.CapturableResource):
             yield owner
 
 

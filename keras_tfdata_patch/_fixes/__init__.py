@@ -1,14 +1,16 @@
-"""Faults of Keras's TensorFlow backend, closed for graph tensors only.
+"""Faults of Keras's ops and layers, closed for graph tensors only.
 
-Most fixes need no patch: importing their module registers them, and routing
-calls them in place of Keras's function.
+The fixes of ops need no patch of their own: importing their module registers them,
+and they are called in place of Keras's function.
 """
 
+from keras_tfdata_patch._dispatch import hooks
 from keras_tfdata_patch._fixes import (  # noqa: F401
     applications,
     core,
     features,
     images,
+    internals,
     kernels,
     layers,
     linalg,
@@ -16,18 +18,28 @@ from keras_tfdata_patch._fixes import (  # noqa: F401
     model_inputs,
     nn,
     numpy,
-    older,
+    numpy_helpers,
     ordering,
     padding,
     pooling,
+    python_calls,
     random,
-    sequences,
+    registry,
     shapes,
     signals,
     sparse,
 )
+from keras_tfdata_patch._older_keras import fixes as older_keras
+from keras_tfdata_patch._patching import Patch
 
+LEFT_OUT = registry.LEFT_OUT
+NEEDS = internals.NEEDS
 PATCHES = (
+    Patch(
+        *hooks.CALL_OP,
+        registry.call_fixed,
+        reason="Many of TensorFlow's ops fail at unknown sizes, or are wrong.",
+    ),
     *applications.PATCHES,
     *features.PATCHES,
     *model_inputs.PATCHES,
@@ -35,5 +47,7 @@ PATCHES = (
     *linalg.PATCHES,
     *images.PATCHES,
     *layers.PATCHES,
-    *sequences.PATCHES,
+    *numpy_helpers.PATCHES,
+    *python_calls.PATCHES,
+    *older_keras.PATCHES,
 )

@@ -5,18 +5,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context, dtypes
-from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import (
+from keras_tfdata_patch._aliases import Tensor, TensorLike
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import (
     as_tensor,
     between,
     int32_vector,
     outputs_without_running,
-    promoted,
     shape_of,
 )
-from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._native import native
+from keras_tfdata_patch._operators import dtypes
+from keras_tfdata_patch._operators.dtypes import promoted
 from keras_tfdata_patch._patching import Function
 
 

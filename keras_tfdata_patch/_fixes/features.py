@@ -11,9 +11,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context, dtypes, tensors
-from keras_tfdata_patch._core.aliases import Layer, Tensor, TensorLike
+from keras_tfdata_patch._aliases import Layer, Tensor, TensorLike
+from keras_tfdata_patch._dispatch import context, tensors
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._operators import dtypes
 from keras_tfdata_patch._patching import Function, Patch, around
 
 LAYERS = (

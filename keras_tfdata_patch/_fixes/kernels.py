@@ -4,19 +4,17 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import (
+from keras_tfdata_patch._aliases import DType, Tensor, TensorLike
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import (
     alike_in_shape,
-    arguments_of,
     as_tensor,
     is_dense,
-    promoted,
 )
-from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._operators.dtypes import float_for, promoted
 from keras_tfdata_patch._patching import Function
 
 _HALVES = (tf.float16, tf.bfloat16)
@@ -39,12 +37,6 @@ def _casting(choose: Callable[[DType], Any], *parameters: str) -> Function:
     return fix
 
 
-def _float(dtype: DType) -> Any:
-    if dtype in (tf.int64, tf.uint64):
-        return tf.float64
-    return keras.config.floatx() if dtype.is_integer or dtype.is_bool else dtype
-
-
 def _index(dtype: DType) -> Any:
     if not dtype.is_integer:
         return dtype
@@ -54,25 +46,20 @@ def _index(dtype: DType) -> Any:
 @fixes("nn", "sparsemax")
 @fixes("numpy", "i0")
 def _in_full_precision(original: Function, x: TensorLike, *args: Any, **kw: Any) -> Any:
-    """TensorFlow has no kernel for a half-precision dtype."""
+    """TensorFlow has no kernel for half precision, and `sparsemax` needs floats."""
     x = as_tensor(x)
+    if original.__name__ == "sparsemax":
+        x = tf.cast(x, float_for(x.dtype))
     if x.dtype not in _HALVES:
         return original(x, *args, **kw)
     return tf.cast(original(tf.cast(x, tf.float32), *args, **kw), x.dtype)
 
 
 # These refuse integers, or compute with them and so round the result down.
-_in_floats = _casting(_float, "x", "logits")
+_in_floats = _casting(float_for, "x", "logits")
 fixes("math", "rfft")(_in_floats)
-fixes("nn", "moments", "sparsemax", "tanh_shrink")(_in_floats)
+fixes("nn", "moments", "tanh_shrink")(_in_floats)
 fixes("nn", "celu", "elu", "gelu", "log_sigmoid", "softplus")(_in_floats)
-fixes("numpy", "geomspace")(_casting(_float, "start", "stop"))
-
-# These cut an int64 to float32.
-_int64_as_float = _casting(
-    lambda dtype: tf.float64 if dtype == tf.int64 else dtype, "start", "stop"
-)
-fixes("numpy", "linspace", "logspace", wrong_by_numpy=True)(_int64_as_float)
 
 # These compare integers exactly, whatever the tolerance.
 _as_float64 = _casting(
@@ -80,23 +67,16 @@ _as_float64 = _casting(
 )
 fixes("numpy", "allclose", "isclose", wrong_by_numpy=True)(_as_float64)
 
-# These refuse narrow indices, or let a negative one overflow.
-_with_wide_indices = _casting(_index, "indices", "targets")
-fixes("math", "in_top_k")(_with_wide_indices)
-fixes("numpy", "take")(_with_wide_indices)
-
-fixes("math", "in_top_k")(_casting(lambda _: tf.float32, "predictions"))
+# It refuses narrow indices, or lets a negative one overflow.
+fixes("numpy", "take")(_casting(_index, "indices"))
 
 
-@fixes("numpy", "geomspace", wrong_by_numpy=True)
-def _geomspace(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Keras answers in `floatx`, where its shape inference promises the ends' dtype."""
-    given = arguments_of(original, *args, **kwargs)
-    if given["dtype"] is not None:
-        return original(**given)
-    dtype = promoted(given["start"], given["stop"], 1.0)[0].dtype
-    work = "float32" if dtype in _HALVES else dtype.name
-    return tf.cast(original(**given | {"dtype": work}), dtype)
+@fixes("math", "in_top_k")
+def _in_top_k(original: Function, targets: Any, predictions: Any, k: Any) -> Any:
+    """TensorFlow takes only float32 predictions, and no narrow indices."""
+    targets = as_tensor(targets)
+    targets = tf.cast(targets, _index(targets.dtype))
+    return original(targets, as_tensor(predictions, tf.float32), k)
 
 
 @fixes("numpy", "negative")
@@ -141,20 +121,11 @@ def _threshold(
     return tf.where(tf.greater(*promoted(x, threshold)), *promoted(x, default_value))
 
 
-@fixes("nn", "conv", "conv_transpose", "depthwise_conv", "separable_conv")
-def _convolution(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """TensorFlow refuses inputs whose dtype is not the kernel's."""
-    given = arguments_of(original, *args, **kwargs)
-    names = [name for name in given if name == "inputs" or name.endswith("kernel")]
-    given |= zip(names, promoted(*map(given.get, names)), strict=True)
-    return original(**given)
-
-
 @fixes("nn", "psnr")
 def _psnr(original: Function, x1: TensorLike, x2: TensorLike, max_val: Any) -> Any:
     """Keras subtracts the pixels as they are, and compares their static shapes."""
     x1, x2 = alike_in_shape(*promoted(x1, x2))
-    return original(*(tf.cast(x, _float(x.dtype)) for x in (x1, x2)), max_val)
+    return original(*(tf.cast(x, float_for(x.dtype)) for x in (x1, x2)), max_val)
 
 
 @fixes("nn", "categorical_crossentropy")
@@ -163,7 +134,7 @@ def _crossentropy(
 ) -> Any:
     """Keras multiplies the targets as they are."""
     output = as_tensor(output)
-    output = tf.cast(output, _float(output.dtype))
+    output = tf.cast(output, float_for(output.dtype))
     return original(as_tensor(target, output.dtype), output, *args, **kwargs)
 
 

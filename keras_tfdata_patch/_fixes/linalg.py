@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.aliases import TensorLike
-from keras_tfdata_patch._fixes.common import (
+from keras_tfdata_patch._aliases import TensorLike
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import (
     arguments_of,
     as_tensor,
     is_static,
-    promoted,
     shape_of,
 )
-from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._operators.dtypes import promoted
 from keras_tfdata_patch._patching import Function, Patch, around
+
+_NO_HALVES = ("cholesky_inverse", "det", "solve_triangular")
 
 
 @around
@@ -26,10 +28,17 @@ def allow_unknown_sizes(original: Function, *matrices: Any) -> None:
         original(*matrices)
 
 
+def _as_floats(*matrices: TensorLike) -> list[Any]:
+    """TensorFlow decomposes floats only."""
+    tensors = list(map(as_tensor, matrices))
+    has_integers = any(x.dtype.is_integer for x in tensors)
+    return promoted(*tensors, 1.0)[:-1] if has_integers else tensors
+
+
 @fixes("linalg", "lstsq")
 def _lstsq(original: Function, a: TensorLike, b: TensorLike, rcond: Any = None) -> Any:
     """Keras takes the default `rcond` from the static shape."""
-    a, b = as_tensor(a), as_tensor(b)
+    a, b = _as_floats(a, b)
     if (is_static(a) and a.shape[0] == b.shape[0]) or a.shape.rank != 2:
         return original(a, b, rcond)
     s, u, v = tf.linalg.svd(a)
@@ -43,10 +52,12 @@ def _lstsq(original: Function, a: TensorLike, b: TensorLike, rcond: Any = None) 
     return tf.tensordot(pseudo_inverse, b, axes=1)
 
 
-@fixes("linalg", "lu_factor", wrong_by_numpy=True)
+@fixes("linalg", "lu_factor")
 def _lu_factor(_: Function, a: TensorLike) -> Any:
     """Keras returns a permutation, where it promises LAPACK's row swaps."""
-    lu, wanted = tf.linalg.lu(a)
+    lu, wanted = tf.linalg.lu(*_as_floats(a))
+    if not context.in_non_native_graph():  # The model must agree with its eager calls.
+        return lu, wanted
     size = shape_of(wanted)[-1]
     places = tf.range(size)
 
@@ -62,33 +73,19 @@ def _lu_factor(_: Function, a: TensorLike) -> Any:
     return lu, tf.while_loop(lambda step, *_: step < size, swap, (0, start, start))[2]
 
 
-def _matrices(function: Function, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
-    """The arguments of a call, and those that are matrices as tensors."""
-    given = arguments_of(function, *args, **kwargs)
-    return given, {name: as_tensor(given[name]) for name in given.keys() & set("abx")}
-
-
 @fixes("math", "logdet")
-@fixes("linalg", "cholesky", "cholesky_inverse", "det", "eig", "eigh", "inv", "lstsq")
-@fixes("linalg", "lu_factor", "matrix_rank", "pinv", "qr", "solve", "svd")
-@fixes("linalg", "solve_triangular")
+@fixes("linalg", "cholesky", "eig", "eigh", "inv", "matrix_rank", "pinv", "qr", "svd")
+@fixes("linalg", "solve", *_NO_HALVES)
 @fixes("numpy", "slogdet")
-def _of_integers(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """TensorFlow decomposes floats only."""
-    given, matrices = _matrices(original, *args, **kwargs)
-    if any(x.dtype.is_integer for x in matrices.values()):
-        given |= zip(matrices, promoted(*matrices.values(), 1.0), strict=False)
-    return original(**given)
-
-
-@fixes("linalg", "cholesky_inverse", "det", "solve_triangular")
-def _of_halves(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """TensorFlow has no kernel for half precision."""
-    given, matrices = _matrices(original, *args, **kwargs)
-    dtype, *others = {x.dtype for x in matrices.values()}
-    if others or dtype not in (tf.float16, tf.bfloat16):
+def _decompose(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """TensorFlow has no kernels for integers, and some of these none for halves."""
+    given = arguments_of(original, *args, **kwargs)
+    names = sorted(given.keys() & set("abx"))
+    given |= zip(names, _as_floats(*map(given.get, names)), strict=True)
+    dtype, *others = {given[name].dtype for name in names}
+    if others or dtype.size != 2 or original.__name__ not in _NO_HALVES:
         return original(**given)
-    given |= {name: tf.cast(x, tf.float32) for name, x in matrices.items()}
+    given |= {name: tf.cast(given[name], tf.float32) for name in names}
     return tf.cast(original(**given), dtype)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.aliases import TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor
+from keras_tfdata_patch._aliases import TensorLike
+from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import as_tensor
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, Patch, around
 
 
@@ -21,19 +22,14 @@ def _segments(
     num_segments: Any = None,
     sorted: bool = False,
 ) -> Any:
-    """Keras refuses a number of segments if the ids are sorted."""
-    return original(data, segment_ids, num_segments, sorted and num_segments is None)
+    """Keras refuses a number of segments if the ids are sorted.
 
-
-@fixes("math", "segment_max", "segment_min", changes_results=True)
-def _empty_segments(
-    original: Function,
-    data: TensorLike,
-    segment_ids: TensorLike,
-    num_segments: Any = None,
-    sorted: bool = False,
-) -> Any:
-    """TensorFlow fills them with 0 or the largest float, and others with infinity."""
+    TensorFlow also fills an empty segment of a maximum or a minimum with 0 or the
+    largest float, where the other backends fill it with infinity.
+    """
+    if not native.is_foreign or original.__name__ in ("segment_prod", "segment_sum"):
+        is_sorted = sorted and num_segments is None
+        return original(data, segment_ids, num_segments, is_sorted)
     if num_segments is None:
         num_segments = tf.maximum(tf.reduce_max(tf.cast(segment_ids, tf.int32)), -1) + 1
     result = original(data, segment_ids, num_segments, sorted=False)

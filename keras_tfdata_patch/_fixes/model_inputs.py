@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.aliases import Layer, Tensor
+from keras_tfdata_patch._aliases import Layer, Tensor
+from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes import features
 from keras_tfdata_patch._patching import Function, Patch, around
 

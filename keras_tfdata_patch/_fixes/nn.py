@@ -7,17 +7,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import (
+from keras_tfdata_patch._aliases import Tensor, TensorLike
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import (
     arguments_of,
     as_tensor,
     is_static,
-    promoted,
     shape_of,
 )
-from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._native import native
+from keras_tfdata_patch._operators.dtypes import promoted
 from keras_tfdata_patch._patching import Function
 
 
@@ -38,12 +38,17 @@ def _batch_normalization(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 @fixes("nn", "conv", "conv_transpose", "depthwise_conv", "separable_conv")
-def _channels_last(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Kernels for the CPU need the channels last, even on a machine with a GPU."""
+def _convolution(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """TensorFlow needs inputs in the kernel's dtype, and on a CPU the channels last.
+
+    Keras moves the channels only if the machine has no GPU, wherever the op runs.
+    """
     given = arguments_of(original, *args, **kwargs)
+    names = [name for name in given if name == "inputs" or name.endswith("kernel")]
+    given |= zip(names, promoted(*map(given.get, names)), strict=True)
     data_format = given["data_format"] or keras.config.image_data_format()
     if data_format != "channels_first" or not context.in_pipeline():
-        return original(*args, **kwargs)
+        return original(**given)
     spatial = range(2, len(given["inputs"].shape))
     inputs = tf.transpose(given["inputs"], [0, *spatial, 1])
     outputs = original(**given | {"inputs": inputs, "data_format": "channels_last"})

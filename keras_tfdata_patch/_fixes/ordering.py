@@ -10,21 +10,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Tensor, TensorLike
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._core import dtypes
-from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import (
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes.registry import fixed, fixes
+from keras_tfdata_patch._graph_helpers import (
     arguments_of,
     as_tensor,
     is_dense,
-    promoted,
     shape_of,
 )
-from keras_tfdata_patch._fixes.registry import fixed, fixes
 from keras_tfdata_patch._native import native
+from keras_tfdata_patch._operators import dtypes
+from keras_tfdata_patch._operators.dtypes import promoted
 from keras_tfdata_patch._patching import Function
-
-_argmax = tensorflow_op("numpy", "argmax")
 
 
 def _has_floats(x: TensorLike) -> bool:
@@ -63,18 +62,18 @@ def _sort(original: Function, x: TensorLike, axis: Any = -1) -> Any:
 def _first_nan_wins(
     original: Function, x: TensorLike, axis: Any = None, keepdims: bool = False
 ) -> Any:
-    x = as_tensor(x)
+    x, argmax = as_tensor(x), tensorflow_op("numpy", "argmax")
     if original.__name__ == "argmin":
         # Keras 3.12's own `argmin` fails in a pipeline, as it asks for the devices.
         integers = x.dtype.is_integer
         x = tf.bitwise.invert(x) if integers else ~x if x.dtype.is_bool else -x
     if not x.dtype.is_floating:
-        return _argmax(x, axis, keepdims)
+        return argmax(x, axis, keepdims)
     missing = tf.math.is_nan(x)
     return tf.where(
         tf.reduce_any(missing, axis, keepdims),
-        _argmax(tf.cast(missing, tf.int32), axis, keepdims),
-        _argmax(x, axis, keepdims),
+        argmax(tf.cast(missing, tf.int32), axis, keepdims),
+        argmax(x, axis, keepdims),
     )
 
 
@@ -106,44 +105,23 @@ def _unique(original: Function, x: TensorLike, *args: Any, **kwargs: Any) -> Any
     return tf.nest.pack_sequence_as(results, [values, *rest])
 
 
-@fixes("numpy", "quantile")
-def _several_quantiles(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Older releases transpose by a `deque`, which a graph does not take."""
-    given = arguments_of(original, *args, **kwargs)
-    try:
-        return original(**given)
-    except ValueError as error:
-        if "deque" not in str(error):
-            raise
-
-    def one(q: Tensor) -> Any:
-        return original(**given | {"q": q})
-
-    levels = as_tensor(given["q"])
-    return tf.map_fn(one, levels, fn_output_signature=one(levels[0]).dtype)
-
-
 @fixes("numpy", "percentile", "quantile")
 def _quantile(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Keras gives a neighbour a weight of 0, which is NaN if it is infinite."""
+    """Keras gives a neighbour a weight of 0, which is NaN if it is infinite.
+
+    It also rounds the `q` of `percentile` to float32, even for 64-bit values.
+    """
     given = arguments_of(original, *args, **kwargs)
+    is_wide = dtypes.is_64_bit(given["x"]) and context.in_non_native_graph()
+    if is_wide and original.__name__ == "percentile":
+        given["q"] = as_tensor(given["q"], tf.float64) / 100
+        return fixed(tensorflow_op("numpy", "quantile"))(**given)
     result = original(**given)
     if given["method"] != "linear" or not _has_floats(given["x"]):
         return result
     # TensorFlow merges the three sorts into one.
     low, high = (original(**given | {"method": end}) for end in ("lower", "higher"))
     return tf.where(tf.math.is_nan(result) & (low == high), low, result)
-
-
-@fixes("numpy", "percentile", wrong_by_numpy=True)
-def _percentile(
-    original: Function, x: TensorLike, q: Any, *args: Any, **kw: Any
-) -> Any:
-    """Keras rounds `q` to float32, even for 64-bit values."""
-    if not dtypes.is_64_bit(x):
-        return original(x, q, *args, **kw)
-    quantile = fixed(tensorflow_op("numpy", "quantile"))
-    return quantile(x, as_tensor(q, tf.float64) / 100, *args, **kw)
 
 
 @fixes("numpy", "median")
@@ -172,14 +150,8 @@ def _searchsorted(
 ) -> Any:
     """Keras does not promote, and answers in int64 if the length is unknown."""
     edges = as_tensor(sorted_sequence)
-    if edges.shape.rank != 1 or side not in ("left", "right"):
+    if edges.shape.rank != 1 or side not in ("left", "right") or not native.is_foreign:
         return original(*promoted(edges, values), side)
-    if not native.is_foreign:
-        edges, values = promoted(edges, values)
-        try:
-            return original(edges, values, side)
-        except TypeError:  # Older releases take the `len` of a graph tensor.
-            return tf.searchsorted(edges, values, side)
     return _search(edges, values, side)
 
 

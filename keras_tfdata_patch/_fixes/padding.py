@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Tensor, TensorLike
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor, between, shape_of
 from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import as_tensor, between, shape_of
 from keras_tfdata_patch._patching import Function
 
 #: The index from which each mode copies, for an index that is out of range.
@@ -23,12 +23,7 @@ _SOURCES: dict[str, Function] = {
         index % (2 * size), (-1 - index) % (2 * size)
     ),
 }
-_STATISTICS: dict[str, Function] = {
-    "maximum": tensorflow_op("numpy", "max"),
-    "minimum": tensorflow_op("numpy", "min"),
-    "mean": tensorflow_op("numpy", "mean"),
-    "median": tensorflow_op("numpy", "median"),
-}
+_STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "median"}
 
 
 def _margins(x: Tensor, axis: int, before: Any, after: Any, mode: str) -> list[Tensor]:
@@ -37,7 +32,7 @@ def _margins(x: Tensor, axis: int, before: Any, after: Any, mode: str) -> list[T
         outside = tf.range(-before, 0), size + tf.range(after)
         return [tf.gather(x, _SOURCES[mode](i, size), axis=axis) for i in outside]
     if mode in _STATISTICS:
-        value = _STATISTICS[mode](x, axis=axis, keepdims=True)
+        value = tensorflow_op("numpy", _STATISTICS[mode])(x, axis=axis, keepdims=True)
         value = tf.cast(tf.round(value) if x.dtype.is_integer else value, x.dtype)
         return [tf.repeat(value, width, axis) for width in (before, after)]
 

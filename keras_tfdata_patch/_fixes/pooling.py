@@ -7,9 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor, shape_of
+from keras_tfdata_patch._aliases import Tensor, TensorLike
 from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import as_tensor, shape_of
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
 
@@ -29,12 +30,10 @@ def _pooled(x: Tensor, axis: int, count: int, average: bool) -> Tensor:
     return tf.reduce_sum(tf.where(inside, shares, tf.zeros_like(shares)), axis + 1)
 
 
-@fixes("nn", "adaptive_average_pool", "adaptive_max_pool")
 def _adaptive_pool(
-    original: Function, inputs: TensorLike, output_size: Any, data_format: Any = None
+    original: Function, x: Tensor, output_size: Any, data_format: Any = None
 ) -> Any:
     """Keras needs static sizes, which is what adaptive pooling is there to make."""
-    x = as_tensor(inputs)
     first = (data_format or keras.config.image_data_format()) == "channels_first"
     axes = range(2, x.shape.rank) if first else range(1, x.shape.rank - 1)
     if all(x.shape[axis] is not None for axis in axes):
@@ -47,29 +46,21 @@ def _adaptive_pool(
     return x
 
 
-@fixes("nn", "adaptive_average_pool", "average_pool")
-def _in_floats(original: Function, inputs: TensorLike, *args: Any, **kw: Any) -> Any:
-    """TensorFlow cannot average integers."""
+@fixes("nn", "adaptive_average_pool", "adaptive_max_pool", "average_pool", "max_pool")
+def _pool(original: Function, inputs: TensorLike, *args: Any, **kwargs: Any) -> Any:
+    """TensorFlow lacks kernels for integers, and its maximum skips a NaN."""
+
+    def pool(x: Tensor) -> Tensor:
+        if original.__name__.startswith("adaptive"):
+            return _adaptive_pool(original, x, *args, **kwargs)
+        return original(x, *args, **kwargs)
+
     x = as_tensor(inputs)
-    x = tf.cast(x, keras.config.floatx()) if x.dtype.is_integer else x
-    return original(x, *args, **kw)
-
-
-@fixes("nn", "adaptive_max_pool", "max_pool")
-def _of_integers(original: Function, inputs: TensorLike, *args: Any, **kw: Any) -> Any:
-    """TensorFlow has no kernel for integers in three dimensions."""
-    x = as_tensor(inputs)
-    if not (x.dtype.is_integer and x.dtype.size < 4 and x.shape.rank == 5):
-        return original(x, *args, **kw)
-    return tf.cast(original(tf.cast(x, tf.float32), *args, **kw), x.dtype)
-
-
-@fixes("nn", "adaptive_max_pool", "max_pool", changes_results=True)
-def _keep_nan(original: Function, inputs: TensorLike, *args: Any, **kw: Any) -> Any:
-    """TensorFlow's kernel skips a NaN, which hides it."""
-    x = as_tensor(inputs)
-    pooled = original(x, *args, **kw)
-    if not x.dtype.is_floating:
-        return pooled
-    missing = original(tf.cast(tf.math.is_nan(x), x.dtype), *args, **kw) > 0
-    return tf.where(missing, tf.cast(math.nan, x.dtype), pooled)
+    if "average" in original.__name__:
+        return pool(tf.cast(x, keras.config.floatx()) if x.dtype.is_integer else x)
+    if x.dtype.is_integer and x.dtype.size < 4 and x.shape.rank == 5:
+        return tf.cast(pool(tf.cast(x, tf.float32)), x.dtype)
+    if not (x.dtype.is_floating and native.is_foreign):
+        return pool(x)
+    missing = pool(tf.cast(tf.math.is_nan(x), x.dtype)) > 0
+    return tf.where(missing, tf.cast(math.nan, x.dtype), pool(x))

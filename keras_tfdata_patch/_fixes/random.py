@@ -7,20 +7,29 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Tensor, TensorLike
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import dtypes
-from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import arguments_of, as_tensor, shape_of
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes import internals
 from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import arguments_of, as_tensor, shape_of
+from keras_tfdata_patch._operators import dtypes
 from keras_tfdata_patch._patching import Function
 
 
-@fixes("random", "beta", wrong_by_numpy=True)
+@fixes("random", "beta")
 def _beta(
-    _: Function, shape: Any, alpha: Any, beta: Any, dtype: Any = None, seed: Any = None
+    original: Function,
+    shape: Any,
+    alpha: Any,
+    beta: Any,
+    dtype: Any = None,
+    seed: Any = None,
 ) -> Any:
     """Keras divides gamma draws. For small parameters both underflow, and give 0.5."""
-    seed = keras_internals.draw_seed(seed)
+    if not context.in_non_native_graph():
+        return _float_draw(original, shape, alpha, beta, dtype, seed)
+    seed = internals.draw_seed(seed)
     tiny = np.finfo("float64").tiny
 
     def log_of_gamma(parameter: Any, offset: int) -> Tensor:
@@ -40,7 +49,7 @@ def _beta(
     return tf.cast(tf.sigmoid(odds), dtype or keras.config.floatx())
 
 
-@fixes("random", "beta", "binomial", "gamma", "normal", "truncated_normal", "uniform")
+@fixes("random", "binomial", "gamma")
 def _float_draw(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Keras refuses a parameter whose dtype is not the one that it draws in."""
     given = inspect.signature(original).bind(*args, **kwargs).arguments
@@ -57,13 +66,14 @@ def _float_draw(original: Function, *args: Any, **kwargs: Any) -> Any:
     return original(**given)
 
 
-@fixes("random", "normal", "truncated_normal", "uniform", wrong_by_numpy=True)
+@fixes("random", "normal", "truncated_normal", "uniform")
 def _draw_around_64_bits(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Keras cuts the parameters to `floatx`. The draw itself needs no more bits."""
     given = arguments_of(original, *args, **kwargs)
     names = ("minval", "maxval") if "minval" in given else ("mean", "stddev")
-    if given["dtype"] or not any(dtypes.widens_floats(given[name]) for name in names):
-        return original(*args, **kwargs)
+    is_wide = any(dtypes.widens_floats(given[name]) for name in names)
+    if given["dtype"] or not (is_wide and context.in_non_native_graph()):
+        return _float_draw(original, *args, **kwargs)
     offset, scale = (as_tensor(given.pop(name), tf.float64) for name in names)
     scale = scale - offset if "minval" in names else scale
     return offset + scale * tf.cast(original(**given), tf.float64)

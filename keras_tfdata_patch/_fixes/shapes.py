@@ -8,17 +8,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import (
+from keras_tfdata_patch._aliases import Tensor, TensorLike
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import (
     arguments_of,
     as_tensor,
     between,
     int32_vector,
     is_dense,
-    promoted,
     shape_of,
 )
-from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._operators.dtypes import float_for, promoted
 from keras_tfdata_patch._patching import Function
 
 
@@ -155,12 +156,29 @@ def _evenly(given: dict[str, Any], scale: Function = lambda x: x) -> list[Tensor
     return [between(points, None, num, given["axis"]), step, dtype]
 
 
+def _spaced_by_keras(original: Function, given: dict[str, Any]) -> Any:
+    is_geometric, is_ours = (
+        original.__name__ == "geomspace",
+        context.in_non_native_graph(),
+    )
+    dtype = promoted(given["start"], given["stop"], 1.0)[0].dtype
+    for name in (x for x in ("start", "stop") if hasattr(given[x], "dtype")):
+        own = tf.as_dtype(given[name].dtype)
+        if is_geometric or (is_ours and own == tf.int64):
+            given[name] = tf.cast(given[name], float_for(own))
+    if not (is_geometric and is_ours) or given["dtype"] is not None:
+        return original(**given)
+    # Keras's shape inference promises the dtype of the ends.
+    work = "float32" if dtype.size < 4 else dtype.name
+    return tf.cast(original(**given | {"dtype": work}), dtype)
+
+
 @fixes("numpy", "linspace", "logspace", "geomspace")
 def _spaced(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Keras tests the count with a Python `if`."""
+    """Keras tests the count with a Python `if`, and cuts 64-bit ends to `floatx`."""
     given = arguments_of(original, *args, **kwargs)
     if not tf.is_tensor(given["num"]):
-        return original(*args, **kwargs)
+        return _spaced_by_keras(original, given)
     if original.__name__ == "geomspace":
         points, step, dtype = _evenly(given, lambda end: tf.math.log(tf.abs(end)))
         signs, *_ = _evenly(given, tf.sign)

@@ -6,15 +6,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import (
+from keras_tfdata_patch._aliases import DType, Tensor, TensorLike
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes.padding import padded
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import (
     alike_in_shape,
     arguments_of,
     as_tensor,
     shape_of,
 )
-from keras_tfdata_patch._fixes.padding import padded
-from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
@@ -44,34 +45,28 @@ def _periodic(window: Any, length: int) -> Any:
     return window
 
 
-@fixes("math", "stft", "istft")
-def _window_of_unknown_length(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Keras takes an unknown length for a wrong one."""
+def _arguments(original: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Keras takes a window of unknown length for one of the wrong length."""
     given = arguments_of(original, *args, **kwargs)
     window = given["window"]
     if tf.is_tensor(window) and window.shape.as_list() == [None]:
         given["window"] = tf.ensure_shape(window, [given["sequence_length"]])
-    return original(**given)
+    return given
 
 
 @fixes("math", "stft")
-def _stft_of_a_short_clip(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """TensorFlow cannot mirror a clip that is shorter than half a frame."""
-    given = arguments_of(original, *args, **kwargs)
+def _stft(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """TensorFlow has other windows, and cannot mirror a clip under half a frame."""
+    given = _arguments(original, *args, **kwargs)
+    if native.is_foreign:
+        given["window"] = _periodic(given["window"], given["sequence_length"])
+    if given["window"] is None and native.pads_short_frames:
+        given["window"] = np.ones(given["sequence_length"])
     x, half = as_tensor(given["x"]), given["fft_length"] // 2
     if given["center"] and x.shape.rank and (x.shape[-1] or 0) <= half:
         x = padded(x, x.shape.rank - 1, half, half, "reflect")
         given |= {"x": x, "center": False}
     return original(**given)
-
-
-@fixes("math", "stft", changes_results=True)
-def _stft(original: Function, *args: Any, **kwargs: Any) -> Any:
-    given = arguments_of(original, *args, **kwargs)
-    window = _periodic(given["window"], given["sequence_length"])
-    if window is None and native.pads_short_frames:
-        window = np.ones(given["sequence_length"])
-    return original(**given | {"window": window})
 
 
 def _centered(window: Any, length: int, size: int, dtype: DType) -> Tensor:
@@ -83,10 +78,13 @@ def _centered(window: Any, length: int, size: int, dtype: DType) -> Tensor:
     return tf.pad(window, [[before, size - length - before]])
 
 
-@fixes("math", "istft", wrong_by_numpy=True)
+@fixes("math", "istft")
 def _istft(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Keras divides by the overlap of an endless clip, and so fades its ends."""
-    given = arguments_of(original, *args, **kwargs)
+    given = _arguments(original, *args, **kwargs)
+    given["x"] = _two_parts(given["x"])
+    if not context.in_non_native_graph():
+        return original(**given)
     size, stride = given["fft_length"], given["sequence_stride"]
     if given["window"] is None:
         # Keras does not undo the overlap then, so a clip comes back louder.
@@ -111,9 +109,12 @@ def _istft(original: Function, *args: Any, **kwargs: Any) -> Any:
     return tf.ensure_shape(clip[..., start:end], plain.shape)
 
 
-@fixes("math", "fft", "fft2", "ifft2", "irfft", "istft")
-def _of_two_parts(original: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
+def _two_parts(x: Any) -> Any:
     """Keras compares the static shapes of the real and the imaginary part."""
-    if isinstance(x, list | tuple) and len(x) == 2:
-        x = alike_in_shape(*map(as_tensor, x))
-    return original(x, *args, **kwargs)
+    is_pair = isinstance(x, list | tuple) and len(x) == 2
+    return alike_in_shape(*map(as_tensor, x)) if is_pair else x
+
+
+@fixes("math", "fft", "fft2", "ifft2", "irfft")
+def _transform(original: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(_two_parts(x), *args, **kwargs)

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._patching import Function
 

@@ -1,7 +1,10 @@
 """`DataLayer`, whose draws are safe in the threads and processes of any loader."""
 
 from keras_tfdata_patch._loaders import pickling
+from keras_tfdata_patch._loaders.data_layer import DataLayer
 from keras_tfdata_patch._patching import Patch
+
+__all__ = ["DataLayer"]
 
 PATCHES = (
     Patch(

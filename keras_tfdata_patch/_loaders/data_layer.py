@@ -10,10 +10,11 @@ import keras
 import numpy as np
 
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import context, dtypes, tensors
+from keras_tfdata_patch._dispatch import context, tensors
 from keras_tfdata_patch._loaders import workers
 from keras_tfdata_patch._loaders.workers import WorkerSeedGenerator
 from keras_tfdata_patch._native import native
+from keras_tfdata_patch._operators import dtypes
 
 _build_lock = threading.RLock()
 #: The process that made the first layer, and so started the backend.

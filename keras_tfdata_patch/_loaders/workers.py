@@ -17,10 +17,12 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Generator
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import context, generators
-from keras_tfdata_patch._core.aliases import Generator
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._loaders import internals
 from keras_tfdata_patch._native import native
+from keras_tfdata_patch._random import generators
 
 _thread_numbers = count()
 _process_ids: dict[int, int] = {}
@@ -82,7 +84,7 @@ def is_being_traced() -> bool:
     return bool(
         native.is_compiling()
         or not tf.executing_eagerly()
-        or keras_internals.in_symbolic_scope()
+        or internals.in_symbolic_scope()
     )
 
 

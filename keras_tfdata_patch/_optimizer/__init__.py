@@ -7,7 +7,10 @@ ops.
 """
 
 from keras_tfdata_patch._optimizer import jit
+from keras_tfdata_patch._optimizer.jit import jit_compile
 from keras_tfdata_patch._patching import Patch
+
+__all__ = ["jit_compile"]
 
 PATCHES = (
     Patch(

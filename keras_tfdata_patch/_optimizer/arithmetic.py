@@ -14,9 +14,8 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._optimizer import writing, xla_ops
+from keras_tfdata_patch._aliases import Tensor
+from keras_tfdata_patch._optimizer import internals, writing, xla_ops
 from keras_tfdata_patch._optimizer.ir import FEW_CHANNELS, VECTOR, Node
 
 #: Those that round, and those that make constants, with which XLA would simplify.
@@ -42,7 +41,7 @@ class Arithmetic:
     def _write_other(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         if node.type == "LogicalNot":  # Grappler would turn the comparison round.
             inputs = [writing.opaque(*inputs)]
-        return graph_internals.add_op(node.type, inputs, node.attrs)
+        return internals.add_op(node.type, inputs, node.attrs)
 
     def _guard(self, x: Tensor) -> Tensor:
         return writing.opaque(x)
@@ -64,13 +63,13 @@ class XlaArithmetic(Arithmetic):
 
     def _write_other(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         if node.type == "PreventGradient":
-            return graph_internals.optimization_barrier(inputs)
+            return internals.optimization_barrier(inputs)
         if node.type in ("ConcatV2", "Pack") and (parts := _channels(node, inputs)):
             return [_interleave(parts)]
         if node.type in ("LeftShift", "RightShift"):
             widest = 8 * inputs[1].dtype.size - 1  # TensorFlow shifts no further.
             inputs = [inputs[0], tf.clip_by_value(inputs[1], 0, widest)]
-        return graph_internals.add_op(node.type, inputs, node.attrs)
+        return internals.add_op(node.type, inputs, node.attrs)
 
     def _guard(self, x: Tensor, zeros: Tensor | None = None) -> Tensor:
         zeros = self._zeros[x.dtype] if zeros is None else zeros

@@ -8,11 +8,18 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import graph_internals, keras_internals
-from keras_tfdata_patch._core import context, scopes
-from keras_tfdata_patch._core.aliases import Nest, Op, Tensor
-from keras_tfdata_patch._core.context import Topic, Trace
-from keras_tfdata_patch._optimizer import fusion, ir, reading, sharing, writing
+from keras_tfdata_patch._aliases import Nest, Op, Tensor
+from keras_tfdata_patch._compat import keras_internals
+from keras_tfdata_patch._dispatch import context, scopes
+from keras_tfdata_patch._dispatch.context import Topic, Trace
+from keras_tfdata_patch._optimizer import (
+    fusion,
+    internals,
+    ir,
+    reading,
+    sharing,
+    writing,
+)
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Block
 from keras_tfdata_patch._optimizer.passes import (
@@ -111,9 +118,7 @@ def record(summary: Summary) -> None:
 
 
 def _pipeline_trace() -> Trace | None:
-    trace = context.current().trace
-    traces = trace.and_parents() if trace else ()
-    return next((each for each in traces if each.per_element), None)
+    return next((x for x in context.open_traces() if x.per_element), None)
 
 
 def _parts(leaf: object) -> list[object]:
@@ -126,7 +131,7 @@ def _optimize(
     ops: Sequence[Op], outputs: list[Tensor], summary: Summary
 ) -> list[Tensor]:
     trace = _pipeline_trace()
-    batch_size = graph_internals.batch_size_before(trace.dataset if trace else None)
+    batch_size = internals.batch_size_before(trace.dataset if trace else None)
     ops = reading.needed(ops, outputs)
     if not any(_may_take_time(op, batch_size) for op in ops):
         summary.skipped = "it has no large tensors"

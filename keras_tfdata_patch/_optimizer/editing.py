@@ -8,9 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.aliases import DType, Graph
-from keras_tfdata_patch._optimizer import reading, xla_ops
+from keras_tfdata_patch._aliases import DType, Graph
+from keras_tfdata_patch._optimizer import internals, reading, xla_ops
 from keras_tfdata_patch._optimizer.ir import (
     Array,
     Attributes,
@@ -121,9 +120,7 @@ class Editor:
 
     def constant(self, array: Array, dtype: DType) -> Value:
         attrs = {
-            "value": graph_internals.AttrValue(
-                tensor=tf.make_tensor_proto(array, dtype)
-            ),
+            "value": internals.AttrValue(tensor=tf.make_tensor_proto(array, dtype)),
             "dtype": dtype_attr(dtype),
         }
         return self.add("Const", [], attrs)

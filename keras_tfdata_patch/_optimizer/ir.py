@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._compat.graph_internals import AttrValue
-from keras_tfdata_patch._core.aliases import DType, Op, Tensor
+from keras_tfdata_patch._aliases import DType, Op, Tensor
+from keras_tfdata_patch._optimizer.internals import AttrValue
 
 #: An op's attributes, as `AttrValue` messages.
 Attributes = dict[str, Any]
@@ -207,9 +207,9 @@ def group(
         if node.kept:  # TensorFlow runs these in order, so each is on a path.
             depth[node] = last_kept = max(depth[node], last_kept)
         for value in node.reads():
-            if (source := value.node) is not None and source in depth:
-                crosses = source in members and node not in members
-                depth[source] = max(depth[source], depth[node] + crosses)
+            if (producer := value.node) is not None and producer in depth:
+                crosses = producer in members and node not in members
+                depth[producer] = max(depth[producer], depth[node] + crosses)
     levels = collections.defaultdict(list)
     for node in block.nodes:
         levels[depth[node]].append(node)

@@ -9,10 +9,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.aliases import Graph, Op
-from keras_tfdata_patch._optimizer import driver, reading
+from keras_tfdata_patch._aliases import Graph, Op
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._optimizer import driver, internals, reading
 from keras_tfdata_patch._optimizer.summary import Summary
 from keras_tfdata_patch._patching import Function, around
 
@@ -68,17 +67,15 @@ def jit_compile(fn: Callable[P, T]) -> Callable[P, T]:
         return _call_compiled(fn, args, kwargs)
 
     # Otherwise AutoGraph would take this for `fn`, whose name it bears.
-    return graph_internals.autograph_artifact(compiled)
+    return internals.autograph_artifact(compiled)
 
 
 def _call_compiled(fn: Callable[..., T], args: Any, kwargs: Any) -> T:
     if context.current().trace is None or tf.executing_eagerly():
         return fn(*args, **kwargs)
     # AutoGraph stops at the wrapper, so hand `fn` to it as `tf.data` would.
-    status = graph_internals.ag_ctx
-    converted = graph_internals.tf_convert(
-        fn, status.ControlStatusCtx(status.Status.ENABLED)
-    )
+    status = internals.ag_ctx
+    converted = internals.tf_convert(fn, status.ControlStatusCtx(status.Status.ENABLED))
     graph, outer = tf.compat.v1.get_default_graph(), _thread.compiling
     if not (context.in_pipeline() and context.routing()) or graph is outer:
         return converted(*args, **kwargs)
@@ -96,10 +93,10 @@ def _call_compiled(fn: Callable[..., T], args: Any, kwargs: Any) -> T:
 def optimize_pipeline_function(
     original: Function, wrapper: Any, func: Function, *args: Any, **kwargs: Any
 ) -> None:
-    status = graph_internals.ag_ctx.control_status_ctx()
+    status = internals.ag_ctx.control_status_ctx()
 
     def optimized(*element: Any) -> Any:
-        outputs = graph_internals.tf_convert(func, status)(*element)
+        outputs = internals.tf_convert(func, status)(*element)
         trace = context.current().trace
         if trace is None or not trace.calls_keras or not context.in_pipeline():
             return outputs
@@ -117,11 +114,11 @@ def optimize_pipeline_function(
             _leave_out_unused_ops(graph)
         return outputs
 
-    if graph_internals.debug_mode.DEBUG_MODE:
+    if internals.debug_mode.DEBUG_MODE:
         return original(wrapper, func, *args, **kwargs)
     # TensorFlow names the traced function after it.
     optimized.__name__ = getattr(func, "__name__", type(func).__name__)
-    graph_internals.autograph_artifact(optimized)
+    internals.autograph_artifact(optimized)
     return original(wrapper, optimized, *args, **kwargs)
 
 

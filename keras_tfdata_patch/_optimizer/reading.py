@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.aliases import Graph, Op, Tensor
+from keras_tfdata_patch._aliases import Graph, Op, Tensor
+from keras_tfdata_patch._optimizer import internals
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 from keras_tfdata_patch._optimizer.shape_inference import fingerprint, kind
 
@@ -18,8 +18,8 @@ _LARGEST_COPIED = 2**18
 
 
 def needed(ops: Sequence[Op], outputs: Iterable[Tensor]) -> list[Op]:
-    """Those of `ops` that the outputs or a side effect depend on, sources first."""
-    roots = [op for op in ops if graph_internals.is_stateful(op)]
+    """Those of `ops` that the outputs or a side effect depend on, producers first."""
+    roots = [op for op in ops if internals.is_stateful(op)]
     roots += [output.op for output in outputs]
     # Creation order is not enough, once an op has been given a newer input.
     waiting, order = set(ops), []
@@ -30,8 +30,11 @@ def needed(ops: Sequence[Op], outputs: Iterable[Tensor]) -> list[Op]:
             order.append(op)
         elif op in waiting:
             waiting.remove(op)
-            sources = [*(tensor.op for tensor in op.inputs), *op.control_inputs]
-            stack += [(op, True), *((source, False) for source in reversed(sources))]
+            producers = [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+            stack += [
+                (op, True),
+                *((producer, False) for producer in reversed(producers)),
+            ]
     return order
 
 
@@ -46,7 +49,7 @@ class Reader:
 
     def read(self, ops: Sequence[Op], outputs: Sequence[Tensor]) -> Block:
         """`ops` must be as `needed` gives them."""
-        staying = {source for op in ops for source in op.control_inputs}
+        staying = {producer for op in ops for producer in op.control_inputs}
         for op in ops:
             if op.type == "Placeholder" or self._is_huge_constant(op):
                 continue
@@ -74,7 +77,7 @@ class Reader:
 
     def _keep(self, op: Op) -> list[Value]:
         inputs = [self._value(tensor) for tensor in op.inputs]
-        node = Node(op.type, inputs, graph_internals.attributes(op), kept=op)
+        node = Node(op.type, inputs, internals.attributes(op), kept=op)
         for value, tensor in zip(self._add(node, op), op.outputs, strict=True):
             value.tensor = tensor
         return node.outputs
@@ -86,10 +89,10 @@ class Reader:
             return None
         if op.type in _CONDITIONALS:
             return self._copy_conditional(op, inputs)
-        if (callee := graph_internals.inlined_graph(op)) is not None:
+        if (callee := internals.inlined_graph(op)) is not None:
             return self._inline(read_function(callee, inputs))
-        attrs = graph_internals.attributes(op)
-        if graph_internals.names_a_function(attrs):
+        attrs = internals.attributes(op)
+        if internals.names_a_function(attrs):
             return None
         results = [Value(x.dtype, x.shape) for x in op.outputs]
         if any(x.shape.rank is None or x.may_be_large for x in results):
@@ -103,7 +106,7 @@ class Reader:
 
     def _copy_conditional(self, op: Op, inputs: list[Value]) -> list[Value] | None:
         picker, *arguments = inputs
-        graphs = graph_internals.branch_graphs(op)
+        graphs = internals.branch_graphs(op)
         blocks = (read_function(graph, arguments) for graph in graphs)
         branches = [block for block in blocks if block]
         if len(branches) < len(graphs) or picker.shape.rank != 0:
@@ -129,7 +132,7 @@ def read_function(graph: Graph, arguments: Sequence[Value]) -> Block | None:
 
 
 def _is_pure(op: Op) -> bool:
-    if graph_internals.is_stateful(op) or op.control_inputs or SCOPE in op.name:
+    if internals.is_stateful(op) or op.control_inputs or SCOPE in op.name:
         return False
     if op.device and "CPU" not in op.device.upper():
         return False

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor
+from keras_tfdata_patch._optimizer import internals
 from keras_tfdata_patch._optimizer.ir import Array, Attributes, Node, Value
 
 _LARGEST_CONSTANT = 2**12
@@ -59,7 +59,7 @@ class Inference:
         if key not in self._answers:
             with self._scratch.as_default():
                 tensors = [self._stand_in(value) for value in inputs]
-                results = graph_internals.add_op(node.type, tensors, node.attrs)
+                results = internals.add_op(node.type, tensors, node.attrs)
             is_known = all(value.constant is not None for value in inputs)
             self._answers[key] = [self._answer(x, is_known) for x in results]
         return [dataclasses.replace(value) for value in self._answers[key]]
@@ -102,7 +102,7 @@ class Inference:
         if _is_small(value) and tensor.op.type in ("Const", "Rank", "Shape", "Size"):
             constant = tf.get_static_value(tensor)
         elif _is_small(value) and inputs_are_known:
-            constant = graph_internals.try_evaluate_constant(tensor)
+            constant = internals.try_evaluate_constant(tensor)
         if constant is not None:
             value.constant = np.asarray(constant, value.dtype.as_numpy_dtype)
         elif tensor.op.type in _MOVE_SIZES and _is_small(value):

@@ -10,8 +10,8 @@ from collections.abc import Callable, Hashable
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core import scopes
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor
+from keras_tfdata_patch._dispatch import scopes
 from keras_tfdata_patch._optimizer import shape_inference, writing
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 

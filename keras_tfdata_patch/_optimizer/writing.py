@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core.aliases import Op, Tensor
+from keras_tfdata_patch._aliases import Op, Tensor
+from keras_tfdata_patch._optimizer import internals
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 from keras_tfdata_patch._optimizer.shape_inference import fingerprint
 
@@ -72,7 +72,7 @@ def joined(
 def _redirect(op: Op, inputs: list[Tensor]) -> None:
     for position, (old, new) in enumerate(zip(op.inputs, inputs, strict=True)):
         if old is not new:
-            graph_internals.replace_input(op, position, new)
+            internals.replace_input(op, position, new)
 
 
 class _Writer:
@@ -96,16 +96,16 @@ class _Writer:
         if (node := value.made_by("Const")) is None:
             return value.tensor
         if (key := fingerprint(node.attrs)) not in self._constants:
-            (self._constants[key],) = graph_internals.add_op("Const", [], node.attrs)
+            (self._constants[key],) = internals.add_op("Const", [], node.attrs)
         return self._constants[key]
 
     def _input(self, value: Value, reader: Node) -> Tensor:
-        source, tensor = value, self.tensor(value)
+        operand, tensor = value, self.tensor(value)
         if reader.type not in _REGROUPED or value.dtype.is_integer:
             return tensor
-        while node := source.made_by(*_REMOVED):
-            source = node.inputs[0]
-        return opaque(tensor) if source.made_by(*_REGROUPED[reader.type]) else tensor
+        while node := operand.made_by(*_REMOVED):
+            operand = node.inputs[0]
+        return opaque(tensor) if operand.made_by(*_REGROUPED[reader.type]) else tensor
 
     def _write_node(self, node: Node) -> list[Tensor]:
         inputs = [self._input(value, node) for value in node.inputs]
@@ -114,7 +114,7 @@ class _Writer:
         elif node.branches:
             outputs = self._write_conditional(node, *inputs)
         else:
-            outputs = graph_internals.add_op(node.type, inputs, node.attrs)
+            outputs = internals.add_op(node.type, inputs, node.attrs)
         for value, tensor in zip(node.outputs, outputs, strict=True):
             if not tensor.shape.is_fully_defined():
                 tensor.set_shape(value.shape)

@@ -6,10 +6,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._core import scopes
-from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._optimizer import shape_inference, writing, xla_ops
+from keras_tfdata_patch._aliases import Tensor
+from keras_tfdata_patch._dispatch import scopes
+from keras_tfdata_patch._optimizer import internals, shape_inference, writing, xla_ops
 from keras_tfdata_patch._optimizer.arithmetic import Arithmetic, XlaArithmetic
 from keras_tfdata_patch._optimizer.ir import Block
 
@@ -92,7 +91,5 @@ class Kernel:
             # Finds out now, not at the first element, whether XLA can lower it.
             shapes = ([size or 1 for size in spec.shape] for spec in specs)
             dtypes = (spec.dtype for spec in specs)
-            graph_internals.lower_to_hlo(
-                concrete, [*map(tf.TensorSpec, shapes, dtypes)]
-            )
+            internals.lower_to_hlo(concrete, [*map(tf.TensorSpec, shapes, dtypes)])
         return lambda *inputs: concrete(tf.constant(0), *inputs)

@@ -1,11 +1,17 @@
 """Gives each draw in a graph a seed of its own."""
 
+from keras_tfdata_patch._dispatch import hooks
 from keras_tfdata_patch._patching import Patch
 from keras_tfdata_patch._random import rows, seeds, tf_random
 
 PATCHES = (
     Patch(
-        "keras.src.random.seed_generator:SeedGenerator",
+        *hooks.ROUTE_OP,
+        seeds.note_native_seed,
+        reason="`explain` must know of a draw whose seed is a constant.",
+    ),
+    Patch(
+        "keras.random:SeedGenerator",
         "next",
         seeds.next_seed,
         reason="Its one counter is frozen in a graph, or raced for by threads.",

@@ -5,11 +5,12 @@ import functools
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Tensor, TensorLike
 from keras_tfdata_patch._compat import tf_internals
-from keras_tfdata_patch._core import captures, context
-from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._core.context import Trace
-from keras_tfdata_patch._random import sites
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._dispatch.context import Trace
+from keras_tfdata_patch._random import draws
+from keras_tfdata_patch._weights import captures
 
 KEY_SPEC = tf.TensorSpec((), tf.int64)
 # Large and odd, so that multiplying by either permutes the 64-bit integers.
@@ -56,10 +57,10 @@ def _new_key(trace: Trace) -> Tensor:
             return captures.placeholder(trace, KEY_SPEC)
         with captures.at_top_of(trace):
             return fresh_entropy()
-    calls = sites.Owner()
+    calls = draws.DrawOwner()
     return captures.hidden_argument(
         trace,
         object(),
         KEY_SPEC,
-        lambda: fold(execution_key(), sites.take(calls)),
+        lambda: fold(execution_key(), draws.take(calls)),
     )

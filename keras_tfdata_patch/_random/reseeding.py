@@ -3,24 +3,24 @@
 import weakref
 from typing import Any
 
-from keras_tfdata_patch._core.aliases import Generator
+from keras_tfdata_patch._aliases import Generator
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._weights.following import Source
+from keras_tfdata_patch._weights.following import Dependency
 
 
-class Seed(Source):
+class Seed(Dependency):
     """The first half of a generator's state. Pipelines do not use its counter."""
 
     waits_for_epoch = True
 
     def __init__(self, generator: Generator) -> None:
         self._generator, self.name = weakref.ref(generator), generator.name
-        self._sites: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._draws: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def add(self, site: Any) -> None:
+    def add(self, draw: Any) -> None:
         """Takes a place that draws from it, and has just been traced."""
-        self._sites.add(site)
-        if site.seed != self.value:
+        self._draws.add(draw)
+        if draw.seed != self.value:
             self.value = None
 
     def refresh(self) -> None:
@@ -29,5 +29,5 @@ class Seed(Source):
             return
         if (seed := int(native.to_numpy(state)[0])) != self.value:
             self.value = seed
-            for site in list(self._sites):
-                site.set_seed(seed)
+            for draw in list(self._draws):
+                draw.set_seed(seed)

@@ -3,9 +3,9 @@
 import inspect
 from typing import Any
 
-from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._weights import captures
 
 
 @around

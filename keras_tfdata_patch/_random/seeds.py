@@ -11,19 +11,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Generator
 from keras_tfdata_patch._compat import keras_internals, tf_internals
-from keras_tfdata_patch._core import context, generators, scopes, tensors
-from keras_tfdata_patch._core.aliases import Generator
-from keras_tfdata_patch._core.context import NativeCall, Topic
+from keras_tfdata_patch._dispatch import context, ops, scopes, tensors
+from keras_tfdata_patch._dispatch.context import NativeCall, Topic
+from keras_tfdata_patch._dispatch.layers import UnexpectedDraw
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._random import keys, sites
+from keras_tfdata_patch._random import draws, generators, keys
 
-_owners: weakref.WeakKeyDictionary[Generator, sites.Owner] = weakref.WeakKeyDictionary()
-
-
-class UnexpectedDraw(BaseException):
-    """Stops a native call that draws. Keras would rewrite an `Exception`."""
+_owners: weakref.WeakKeyDictionary[Generator, draws.DrawOwner] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def _is_keyed(generator: Generator) -> bool:
@@ -53,7 +52,7 @@ def _note_draw(generator: Generator) -> None:
     context.note(topic, f"{_drawer()}; {how}")
 
 
-def note_fixed_seed(seed: object) -> None:
+def _note_fixed_seed(seed: object) -> None:
     """For an op that is given an integer, or another constant, as its seed."""
     context.note(
         Topic.FROZEN,
@@ -62,12 +61,21 @@ def note_fixed_seed(seed: object) -> None:
     )
 
 
+@around
+def note_native_seed(
+    original: Function, native_op: Function, op: Function, args: Any, kwargs: Any
+) -> Any:
+    if ops.is_native_seed(kwargs.get("seed")):
+        _note_fixed_seed(kwargs["seed"])
+    return original(native_op, op, args, kwargs)
+
+
 def _keyed_seed(generator: Generator) -> Any:
-    owner = _owners.setdefault(generator, sites.Owner(generator))
-    site = sites.take(owner, generators.base_seed(generator))
+    owner = _owners.setdefault(generator, draws.DrawOwner(generator))
+    draw = draws.take(owner, generators.base_seed(generator))
     _note_draw(generator)
     # As int32, because Keras would reduce each half of an int64 seed to 31 bits.
-    return tf.bitcast(keys.execution_key() + site, tf.int32)
+    return tf.bitcast(keys.execution_key() + draw, tf.int32)
 
 
 @around
@@ -102,7 +110,7 @@ def draw_seed(original: Function, seed: Any) -> Any:
             f"{seed.shape} and dtype {seed.dtype.name}."
         )
     if (constant := tf.get_static_value(seed)) is not None:
-        note_fixed_seed(constant)
+        _note_fixed_seed(constant)
     else:
         context.note(
             Topic.DRAWS, f"{_drawer()}; from a seed that the function computes"

@@ -10,9 +10,9 @@ import itertools
 import weakref
 from collections.abc import Iterator
 
-from keras_tfdata_patch._core.aliases import Generator
+from keras_tfdata_patch._aliases import Generator
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._random.sites import Site
+from keras_tfdata_patch._random.draws import Draw
 
 MOST_EPOCHS = 2**30
 _HALF = 32
@@ -31,14 +31,14 @@ _stored: weakref.WeakKeyDictionary[Generator, int] = weakref.WeakKeyDictionary()
 _restored: weakref.WeakKeyDictionary[Generator, Restored] = weakref.WeakKeyDictionary()
 
 
-def _states(draws: list[Site]) -> Iterator[tuple[Generator, int, int]]:
-    for site in () if native.is_foreign else {x.owner: x for x in draws}.values():
-        if (generator := site.owner.generator()) is not None:
+def _states(draws: list[Draw]) -> Iterator[tuple[Generator, int, int]]:
+    for draw in () if native.is_foreign else {x.owner: x for x in draws}.values():
+        if (generator := draw.owner.generator()) is not None:
             seed, counter = map(int, generator.state.numpy())
             yield generator, seed, counter
 
 
-def last_restored(draws: list[Site]) -> Restored | None:
+def last_restored(draws: list[Draw]) -> Restored | None:
     found = []
     for generator, _, counter in _states(draws):
         if (epoch := counter >> _HALF) != _stored.get(generator, 0):
@@ -48,7 +48,7 @@ def last_restored(draws: list[Site]) -> Restored | None:
     return max(found, key=lambda restored: restored.order, default=None)
 
 
-def store_epoch(draws: list[Site], epoch: int) -> None:
+def store_epoch(draws: list[Draw], epoch: int) -> None:
     for generator, seed, counter in _states(draws):
         generator.state.assign([seed, epoch << _HALF | counter % 2**_HALF])
         _stored[generator] = epoch

@@ -2,7 +2,7 @@
 
 A seeded op of TensorFlow keeps a counter in its kernel. Each iterator has new
 kernels, so every epoch would repeat the first, and parallel calls race for the
-counter. Such an op is replaced by its stateless twin. An op without any seed is
+counter. Such an op is replaced by its stateless form. An op without any seed is
 left alone, and so is a function that calls no Keras.
 """
 
@@ -14,11 +14,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Generator, Graph, Tensor
 from keras_tfdata_patch._compat import random_internals, tf_internals
-from keras_tfdata_patch._core import context, generators
-from keras_tfdata_patch._core.aliases import Generator, Graph, Tensor
-from keras_tfdata_patch._core.context import Trace
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._dispatch.context import Trace
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._random import generators
 
 _raw = tf.raw_ops
 
@@ -41,7 +42,7 @@ def _bounded_normal(stdevs: Any, **others: Any) -> Tensor:
     return _raw.StatelessParameterizedTruncatedNormal(stddevs=stdevs, **others)
 
 
-#: The name of each op's Python function, its type, and its stateless twin.
+#: The name of each op's Python function, its type, and its stateless form.
 _OPS: dict[str, tuple[str, Function]] = {
     "random_uniform": ("RandomUniform", _raw.StatelessRandomUniform),
     "random_uniform_int": ("RandomUniformInt", _raw.StatelessRandomUniformInt),
@@ -68,10 +69,9 @@ class _Counted(int):
 
 
 def _is_keyed() -> bool:
-    innermost = context.current().trace
-    if innermost is None or not context.routing() or tf.executing_eagerly():
+    if not context.routing() or tf.executing_eagerly():
         return False
-    trace = next((x for x in innermost.and_parents() if x.per_element), None)
+    trace = next((x for x in context.open_traces() if x.per_element), None)
     return bool(trace and trace.in_pipeline and trace.gets_keys and trace.calls_keras)
 
 
@@ -134,10 +134,10 @@ def _seeded_ops(graph: Graph) -> Iterator[str]:
 
 
 def _has_state(op_type: str) -> bool:
-    return _has_twin(op_type) or op_type.endswith("CandidateSampler")
+    return _has_stateless_form(op_type) or op_type.endswith("CandidateSampler")
 
 
-def _has_twin(op_type: str) -> bool:
+def _has_stateless_form(op_type: str) -> bool:
     return any(op_type == stateful for stateful, _ in _OPS.values())
 
 
@@ -162,7 +162,7 @@ def key_earlier_draws(
         if not (first.in_pipeline and first.gets_keys and first.calls_keras):
             return
         op_types = set(_seeded_ops(wrapper.function.graph))
-        for op_type in sorted(x for x in op_types if not _has_twin(x)):
+        for op_type in sorted(x for x in op_types if not _has_stateless_form(x)):
             raise ValueError(
                 f"`{op_type}` would draw the same numbers in every epoch, because it "
                 "is seeded and TensorFlow has no stateless form of it. Draw with "

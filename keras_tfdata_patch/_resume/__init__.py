@@ -10,7 +10,7 @@ from keras_tfdata_patch._resume import backups
 
 PATCHES = (
     Patch(
-        "keras.src.models.model:Trainer",
+        "keras:Model",
         "fit",
         backups.fit_with_backups,
         reason="A resumed run would start its epoch and its data anew.",

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Model
+from keras_tfdata_patch._aliases import Model
 from keras_tfdata_patch._datasets import fitting
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._resume import internals, training_state
@@ -139,7 +139,7 @@ class _Backups(fitting.StepWatcher):
     def _write(self, save_model: Callable[[], None]) -> State | None:
         """Writes a backup and returns its state, if a run could resume from here."""
         position, steps = self._position, self.run.steps
-        if self._callback._current_epoch > self.run.calendar.epoch:
+        if self._callback._current_epoch > self.run.fit_epochs.epoch:
             position.done = 0
         if self.model.stop_training and self._callback.delete_checkpoint:
             return None  # A run that resumed from here would not know to stop.

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Model
 from keras_tfdata_patch._compat.dataset_internals import OptionsProto
-from keras_tfdata_patch._core.aliases import Model
 from keras_tfdata_patch._datasets import checkpoints, epochs, repeatability
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._native import native
@@ -43,7 +43,7 @@ def describe(model: Model, arguments: dict[str, Any]) -> dict[str, list[str]]:
         f"backend={native.name}",
     ]
     orders = [_call(x, _ORDERS) for x in stages if x.arguments.keys() & _ORDERS]
-    seeds = {site.seed for x in stages for trace in x.traces for site in trace.draws}
+    seeds = {draw.seed for x in stages for trace in x.traces for draw in trace.draws}
     orders += [f"draws(seed={seed})" for seed in sorted(seeds - {None})]
     return {"input": sizes, "orders": orders}
 

@@ -1,7 +1,6 @@
 """The private parts of `fit`, and of its callbacks, that a backup needs."""
 
 import contextlib
-import inspect
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -9,9 +8,9 @@ from typing import Any
 import keras
 
 from keras_tfdata_patch._compat.attributes import require_attributes
-from keras_tfdata_patch._patching import resolve
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._older_keras import STACKS_STEPS
 
-_ADAPTERS = "keras.src.trainers.data_adapters"
 _callbacks = keras.callbacks
 
 #: What Keras's callbacks carry from epoch to epoch.
@@ -25,11 +24,6 @@ _BACKUP_PATHS = (
     "_weights_path _prev_weights_path "
     "_training_metadata_path _prev_training_metadata_path"
 )
-_STACKS = "super_batch" in (
-    inspect.signature(
-        resolve(f"{_ADAPTERS}.tf_dataset_adapter:TFDatasetAdapter.get_jax_iterator")
-    ).parameters
-)
 
 require_attributes(
     {
@@ -39,10 +33,13 @@ require_attributes(
             f"{_BACKUP_PATHS} _current_epoch _last_batch_seen _save_model"
         ),
         "keras.src.trainers.epoch_iterator:EpochIterator": (
-            "_current_iterator _epoch_iterator _get_iterator _num_batches _steps_seen"
+            "_current_iterator _get_iterator"
         ),
     }
 )
+if not native.is_foreign:
+    _TF_STEPS = "keras.src.backend.tensorflow.trainer:TFEpochIterator"
+    require_attributes({_TF_STEPS: "_distribute_strategy _distributed_dataset"})
 
 
 def move_backups(callback: Any, folder: str) -> None:
@@ -65,7 +62,7 @@ def set_adapter_epoch(steps: Any, epoch: int | None) -> None:
 
 def steps_per_item(steps: Any) -> int:
     """For how many steps an item of the iterator of this `EpochIterator` serves."""
-    is_stacked = _STACKS and type(steps).__name__ == "JAXEpochIterator"
+    is_stacked = STACKS_STEPS and type(steps).__name__ == "JAXEpochIterator"
     return int(steps.steps_per_execution) if is_stacked else 1
 
 

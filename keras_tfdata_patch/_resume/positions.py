@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Model
+from keras_tfdata_patch._aliases import Model
 from keras_tfdata_patch._datasets.fitting import Run
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._resume import exactness, internals, skipping, training_state
@@ -51,7 +51,7 @@ class Position:
         seen = run.steps._steps_seen if self.done or is_kept else 0
         return self._input | {
             "step": [self._callback._current_epoch, self.done],
-            "calendar": run.calendar.get_state(),
+            "calendar": run.fit_epochs.get_state(),
             "training": training_state.get_state(self._model, self.callbacks),
             "length": run.steps._num_batches,
             "adapter_epoch": internals.adapter_epoch(run.steps),
@@ -76,11 +76,11 @@ class Position:
             _warn(f"{change}. {_FROM_WEIGHTS}" if change else f"{causes[0]}.")
         internals.set_adapter_epoch(run.steps, saved["adapter_epoch"])
         goes_on = bool(saved["seen"]) and not change
-        run.calendar.set_state(saved["calendar"], goes_on)
+        run.fit_epochs.set_state(saved["calendar"], goes_on)
         if not change:
             run.steps._num_batches, self._saved = saved["length"], saved
         elif saved["seen"]:
-            run.calendar.start_anew()
+            run.fit_epochs.start_anew()
 
     def watch(self, run: Run, steps: Iterator[Any]) -> Iterator[Any]:
         """Yields the steps of one epoch, without those that the broken run has done."""
@@ -154,7 +154,7 @@ class Position:
             _TOO_SLOW if progress.has_given_up else "its data ends sooner than it did."
         )
         self._unread = seen
-        run.calendar.start_anew()
+        run.fit_epochs.start_anew()
         if progress.has_given_up and not isinstance(
             self._arguments["x"], tf.data.Dataset
         ):

@@ -17,9 +17,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Dataset, Tensor
 from keras_tfdata_patch._compat import tf_internals
-from keras_tfdata_patch._core import captures
-from keras_tfdata_patch._core.aliases import Dataset, Tensor
 from keras_tfdata_patch._datasets import fitting
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._datasets.streams import KeyStream
@@ -27,6 +26,7 @@ from keras_tfdata_patch._native import native
 from keras_tfdata_patch._random.keys import KEY_SPEC
 from keras_tfdata_patch._resume.exactness import holds_state
 from keras_tfdata_patch._resume.progress import Progress
+from keras_tfdata_patch._weights import captures
 
 _UNCHANGED = ("options", "prefetch", "_same")
 _BATCHES = ("batch", "padded_batch", "map_and_batch")
@@ -62,7 +62,7 @@ def without_first(dataset: Dataset, count: int, progress: Progress) -> Dataset:
 
 
 def _stage(variant: Tensor) -> Stage:
-    return captures.source_of(variant)
+    return captures.origin_of(variant)
 
 
 def _new_stage(variant: Tensor, op: Any, arguments: dict[str, Any]) -> Tensor:
@@ -70,7 +70,7 @@ def _new_stage(variant: Tensor, op: Any, arguments: dict[str, Any]) -> Tensor:
     old, new = _stage(variant), Stage(op, arguments)
     new.device, new.schedule = old.device, old.schedule
     new.varies = new.is_ours = True
-    return captures.set_source(tf.identity(variant), new)
+    return captures.set_origin(tf.identity(variant), new)
 
 
 def _changed(variant: Tensor, op: Any = None, **arguments: Any) -> Tensor:

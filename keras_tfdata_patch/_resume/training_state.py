@@ -7,9 +7,9 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_tfdata_patch._aliases import Model
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import tensors
-from keras_tfdata_patch._core.aliases import Model
+from keras_tfdata_patch._dispatch import tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._resume import internals
 

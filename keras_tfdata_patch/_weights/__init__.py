@@ -1,16 +1,16 @@
 """Keeps variables native, and lets graphs follow their values."""
 
-from keras_tfdata_patch._compat import capture_internals, keras_internals
+from keras_tfdata_patch import _older_keras
+from keras_tfdata_patch._compat import capture_internals
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Patch
 from keras_tfdata_patch._weights import following, records, variables
 
-_TRAINER = capture_internals.TRAINER
-_VARIABLE = "keras.src.backend:Variable"
+_VARIABLE = "keras:Variable"
 
 PATCHES = (
     Patch(
-        (_VARIABLE, "keras.src.random.seed_generator:SeedGenerator"),
+        (_VARIABLE, "keras.random:SeedGenerator"),
         "__init__",
         variables.create_natively,
         reason="State that is created in a trace must outlive the graph.",
@@ -48,28 +48,28 @@ PATCHES = (
         needed=native.is_foreign,
     ),
     Patch(
-        keras_internals.DATA_LAYER,
+        _older_keras.DATA_LAYER,
         "convert_weight",
         variables.follow_adapted_state,
         reason="`Normalization` keeps its statistics in tensors, not variables.",
         while_tracing=True,
     ),
     Patch(
-        _TRAINER,
+        "keras:Model",
         "_purge_model_variables",
         variables.note_emptied,
         reason="JAX's `fit` empties the variables that a trace may need to read.",
         needed=native.empties_variables,
     ),
     Patch(
-        _TRAINER,
-        capture_internals.STATE_SYNC,
+        "keras:Model",
+        _older_keras.STATE_SYNC,
         variables.train,
         reason="A callback's look at the model would show pipelines its new weights.",
         needed=native.empties_variables,
     ),
     Patch(
-        _TRAINER,
+        "keras:Model",
         "make_train_function",
         variables.mark_train_function,
         reason="Pipelines would see what a step assigns, without what it optimizes.",
@@ -83,7 +83,7 @@ PATCHES = (
         needed=native.has_parameters,
     ),
     Patch(
-        "keras.src.layers.layer:Layer",
+        "keras:Layer",
         "__getattribute__",
         records.watch_attributes,
         reason="What a trace reads from a layer becomes a constant, and may change.",

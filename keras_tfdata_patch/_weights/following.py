@@ -7,10 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._compat import tf_internals
-from keras_tfdata_patch._core import captures, context, scopes
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._dispatch import context, scopes
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._weights import captures
 
 
 def outdated(change: str, cure: str = "") -> RuntimeError:
@@ -21,16 +22,16 @@ def outdated(change: str, cure: str = "") -> RuntimeError:
     )
 
 
-class Source(abc.ABC):
+class Dependency(abc.ABC):
     """Something that a graph has taken, and that may change afterwards."""
 
     name: str
     #: Is replaced at each change that is followed.
     value: Any = None
     #: If only a new iterator can follow: what it takes for each input, by `id`.
-    swaps: Mapping[int, Tensor] | None = None
-    #: The sources that it is made from.
-    parts: Sequence["Source"] = ()
+    replacements: Mapping[int, Tensor] | None = None
+    #: The dependencies that it is made from.
+    parts: Sequence["Dependency"] = ()
     #: `fit` refreshes it between epochs only, which keeps a run repeatable.
     waits_for_epoch = False
 
@@ -43,53 +44,54 @@ class Source(abc.ABC):
         self.refresh()
 
 
-def sources_in(leaves: Iterable[object]) -> list[Source]:
-    """Each source once, after its parts."""
-    sources = (x for x in leaves if isinstance(x, Source))
-    return list(dict.fromkeys(x for each in sources for x in (*each.parts, each)))
+def dependencies_in(leaves: Iterable[object]) -> list[Dependency]:
+    """Lists each dependency among `leaves` once, after those it is made from."""
+    dependencies = (x for x in leaves if isinstance(x, Dependency))
+    return list(dict.fromkeys(x for each in dependencies for x in (*each.parts, each)))
 
 
-def record(*sources: Source) -> None:
-    """Makes `sources` part of each pipeline that runs the function being traced."""
-    innermost = context.current().trace
-    for trace in innermost.and_parents() if innermost else ():
-        trace.records |= dict.fromkeys(sources)
+def record(*dependencies: Dependency) -> None:
+    """Has each pipeline that runs the traced function check `dependencies`."""
+    for trace in context.open_traces():
+        trace.records |= dict.fromkeys(dependencies)
         if not trace.per_element and trace.graph is not None:
             # A pipeline may call a `tf.function` that it has not seen being traced.
             again = functools.partial(lambda known: record(*known), trace.records)
             captures.at_each_call(trace, record, again)
 
 
-def refresh_when_run(source: Source) -> None:
-    """Refreshes `source` now, or whenever the function being traced is run."""
+def refresh_when_run(dependency: Dependency) -> None:
+    """Refreshes `dependency` now, or whenever the function being traced is run."""
     trace = captures.current_trace()
     if tf.executing_eagerly():
-        source.refresh()
+        dependency.refresh()
     elif trace is None or tf_internals.in_save_context():
         with scopes.outside_graph():
-            source.refresh()
+            dependency.refresh()
     elif any(each.per_element for each in trace.and_parents()):
-        record(source)
+        record(dependency)
     else:
-        captures.at_each_call(trace, source, lambda: refresh_when_run(source))
+        captures.at_each_call(trace, dependency, lambda: refresh_when_run(dependency))
 
 
-class Follower(Source):
+class Follower(Dependency):
     """Keeps one iterator up to date. It is made just before the iterator starts."""
 
-    def __init__(self, sources: list[Source], in_fit: bool) -> None:
-        self._running = [x for x in sources if not (in_fit and x.waits_for_epoch)]
-        for source in sources:
-            source.refresh()
-        self._taken = {x: x.swaps for x in sources if x.swaps is not None}
+    def __init__(self, dependencies: list[Dependency], in_fit: bool) -> None:
+        self._running = [x for x in dependencies if not (in_fit and x.waits_for_epoch)]
+        for dependency in dependencies:
+            dependency.refresh()
+        self._taken = {
+            x: x.replacements for x in dependencies if x.replacements is not None
+        }
 
     def refresh(self) -> None:
-        for source in self._running:
-            source.refresh_running()
-        for source, swaps in self._taken.items():
-            if source.swaps is not swaps:
+        for dependency in self._running:
+            dependency.refresh_running()
+        for dependency, replacements in self._taken.items():
+            if dependency.replacements is not replacements:
                 raise RuntimeError(
-                    f"This `tf.data` iterator has {source.name}, and cannot follow "
+                    f"This `tf.data` iterator has {dependency.name}, and cannot follow "
                     "the change that was made since it began. A new iterator does: "
                     "call `iter(dataset)` or `fit` again. To have `fit` make one for "
                     "each epoch, leave out `repeat()` and `steps_per_epoch`."
@@ -101,7 +103,7 @@ def _catch_up(iterator: Any) -> None:
     if handle is None:
         handle = getattr(iterator, "_multi_device_iterator_resource", None)
     reading = getattr(handle, "_tfdata_reading", None)
-    if reading is not None and reading.stage.contents.sources:
+    if reading is not None and reading.stage.contents.dependencies:
         refresh_when_run(reading.follower)
 
 

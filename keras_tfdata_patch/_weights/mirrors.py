@@ -9,15 +9,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._compat import tf_internals
-from keras_tfdata_patch._core import captures, scopes
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._dispatch import scopes
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._native.base import NativeTensor
-from keras_tfdata_patch._weights.following import Source, outdated
+from keras_tfdata_patch._weights import captures
+from keras_tfdata_patch._weights.following import Dependency, outdated
 
 
-class Copy(Source):
+class Copy(Dependency):
     """The value of one attribute of one native object, or of the object itself."""
 
     def __init__(self, owner: Any, attribute: str, value: NativeTensor) -> None:
@@ -92,7 +93,7 @@ class Mirror(Copy):
         with self._lock, scopes.outside_graph():
             if self._resource is None:
                 self._resource = captures.new_variable(self.value)
-                captures.set_source(self._resource.handle, weakref.ref(self))
+                captures.set_origin(self._resource.handle, weakref.ref(self))
         return self._resource.handle
 
     def write(self, value: Tensor) -> None:
@@ -147,7 +148,10 @@ if hasattr(os, "register_at_fork"):  # TensorFlow does not survive a fork.
 
 
 def of(
-    kind: Callable[..., Source], owner: object, attribute: str, get: Callable[[], Any]
+    kind: Callable[..., Dependency],
+    owner: object,
+    attribute: str,
+    get: Callable[[], Any],
 ) -> Any:
     """The mirror of `owner.attribute`, which is made at first use from `get()`."""
     key = id(owner), attribute

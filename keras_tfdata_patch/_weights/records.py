@@ -9,13 +9,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core import captures, context, scopes, tensors
-from keras_tfdata_patch._core.aliases import Layer, Tensor
-from keras_tfdata_patch._core.context import LayerKind, NativeCall, Topic
+from keras_tfdata_patch._aliases import Layer
+from keras_tfdata_patch._dispatch import context, tensors
+from keras_tfdata_patch._dispatch.context import LayerKind, NativeCall, Topic
 from keras_tfdata_patch._native import host_copies, native
 from keras_tfdata_patch._patching import Function
 from keras_tfdata_patch._weights import following, mirrors
-from keras_tfdata_patch._weights.following import Source, outdated
+from keras_tfdata_patch._weights.following import Dependency, outdated
+from keras_tfdata_patch._weights.tables import TableMirror
 
 _VARIABLES = ("_trainable_variables", "_non_trainable_variables")
 _PARTS = (*_VARIABLES, "_seed_generators", "_layers")
@@ -73,7 +74,7 @@ def _parts_of(held: dict[str, Any]) -> dict[int, Any]:
     return {id(x): x for x in parts if type(x) is not keras.layers.InputLayer}
 
 
-class Record(Source):
+class Record(Dependency):
     """The attributes of one layer that a trace has read, and so has made constants."""
 
     def __init__(self, layer: Layer) -> None:
@@ -142,7 +143,7 @@ def watch_attributes(original: Function) -> Function:
             return value
         held = original(layer, "__dict__")
         is_read = name in _USES or (name in held and _is_setting(name, value))
-        if is_read and "_layers" in held and _is_implicit():  # Else it is being made.
+        if is_read and "_layers" in held and is_implicit():  # Else it is being made.
             if id(layer) not in now.trace.layers:
                 now.trace.layers[id(layer)] = layer, Record(layer)
             now.trace.layers[id(layer)][1].take(layer, name, value)
@@ -151,68 +152,7 @@ def watch_attributes(original: Function) -> Function:
     return get
 
 
-def _is_implicit() -> bool:
+def is_implicit() -> bool:
     """A read in `native_scope()` or in `build` is a constant on purpose."""
     runs_once = context.current().native_call is NativeCall.RUN_ONCE
     return runs_once or context.in_non_native_graph()
-
-
-class TableMirror(Source):
-    """A vocabulary. A table cannot change, so new iterators take the new table."""
-
-    def __init__(self, layer: Layer, attribute: str, table: Any) -> None:
-        self._layer, self._attribute = weakref.ref(layer), attribute
-        self.name = f"the vocabulary of layer '{layer.name}'"
-        self._handles: list[Tensor] = []
-        self._note(table)
-        self.value = self.swaps = {}
-
-    def _note(self, table: Any) -> None:
-        self._table = table
-        self._handles.append(
-            captures.set_source(table.resource_handle, weakref.ref(self))
-        )
-
-    def refresh(self) -> None:
-        old, layer = self._table, self._layer()
-        if layer is not None and (table := vars(layer)[self._attribute]) is not old:
-            with tf.init_scope():
-                self._note(table)
-                if _entries(old) != _entries(table):
-                    olds, new = map(id, self._handles), self._handles[-1]
-                    self.value = self.swaps = dict.fromkeys(olds, new)
-
-    def update(self) -> bool:
-        self.refresh()
-        return True
-
-
-def _entries(table: Any) -> dict[Any, Any]:
-    if not table.size():  # It cannot be exported before `adapt()`.
-        return {}
-    return dict(zip(*(x.numpy().tolist() for x in table.export()), strict=True))
-
-
-class Folded(mirrors.Copy):
-    """A weight from which native code has computed a constant of the graph."""
-
-    def write(self, value: Tensor) -> None:
-        if not host_copies.are_same(self.value, value):
-            raise outdated(
-                f"'{self.name}', which '{native.name}' code has read, has changed",
-                " What is computed with `keras.ops` is followed.",
-            )
-
-
-def note_native_read(owner: Any, attribute: str = "") -> None:
-    now = context.current()
-    if now.trace is None or now.eager or not _is_implicit():
-        return
-
-    def record_read() -> None:
-        with scopes.outside_graph():
-            value = native.value_of(owner) if attribute else owner
-            following.record(folded := Folded(owner, attribute, value))
-        context.note(Topic.READS, f"{folded.name}, in native code; a change raises")
-
-    now.trace.cleanups.setdefault(id(owner), record_read)

@@ -7,12 +7,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import Layer, Model, Tensor, Variable
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._core import context, scopes, tensors
-from keras_tfdata_patch._core.aliases import Layer, Model, Tensor, Variable
+from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
-from keras_tfdata_patch._weights import mirrors, records
+from keras_tfdata_patch._weights import folded, mirrors
 
 
 @around
@@ -42,7 +42,7 @@ def read_mirror(original: property) -> property:
 
     def value(variable: Variable) -> Any:
         if not context.routing():
-            records.note_native_read(variable, "_value")
+            folded.note_native_read(variable, "_value")
             return original.__get__(variable)
         scope = keras_internals.get_stateless_scope()
         tensor = None if scope is None else scope.get_current_value(variable)
@@ -68,7 +68,7 @@ def read_parameter(parameter: Any) -> Tensor:
 
 @around
 def watch_parameters(original: Function, *args: Any, **kwargs: Any) -> Any:
-    with native.watching_parameters(records.note_native_read):
+    with native.watching_parameters(folded.note_native_read):
         return original(*args, **kwargs)
 
 

@@ -10,7 +10,7 @@ from helpers import foreign_only, mapped, only_on, to_numpy
 from keras import layers
 from numpy.testing import assert_allclose
 
-from keras_tfdata_patch._compat import export_internals
+from keras_tfdata_patch._export import internals
 
 pytestmark = pytest.mark.core
 STRINGS = [tf.TensorSpec((None,), tf.string)]
@@ -50,7 +50,7 @@ def test_torch_xla_is_tried_first_if_it_is_installed(monkeypatch):
 
     monkeypatch.setattr("torch.export.export", export)
     monkeypatch.setattr(
-        export_internals.module_utils,
+        internals.module_utils,
         "torch_xla",
         types.SimpleNamespace(available=True),
     )

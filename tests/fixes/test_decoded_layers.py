@@ -13,8 +13,8 @@ from keras import layers
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_tfdata_patch._compat.keras_internals import ImageLayer
-from keras_tfdata_patch._compat.layer_internals import BLENDS_MASKS
 from keras_tfdata_patch._fixes.images.layout import size_in
+from keras_tfdata_patch._older_keras import BLENDS_MASKS
 
 CLAHE = "ContrastLimitedAdaptiveHistogramEqualization"
 ARGUMENTS = {

@@ -11,8 +11,7 @@ from helpers import Dataset, graph_of, run_python, start_seeded
 from keras import layers, ops
 
 from keras_tfdata_patch import explain, jit_compile
-from keras_tfdata_patch._compat import graph_internals
-from keras_tfdata_patch._optimizer import driver
+from keras_tfdata_patch._optimizer import driver, internals
 
 pytestmark = pytest.mark.usually_once
 
@@ -139,7 +138,7 @@ def test_crash_raises_in_strict_mode_and_else_leaves_the_function_as_it_is(monke
     def function(x):
         return ops.cast(x[:, 3:], "float32") * np.float32([1, 2, 3]) // 5
 
-    monkeypatch.setattr(graph_internals, "lower_to_hlo", refuse)
+    monkeypatch.setattr(internals, "lower_to_hlo", refuse)
     with pytest.raises(RuntimeError, match="no XLA here"):
         BATCHES.map(function)
     monkeypatch.delenv(driver.STRICT)

@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor
+from keras_tfdata_patch._aliases import TensorLike
 from keras_tfdata_patch._fixes.images.layout import channel_axis
 from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import as_tensor
 from keras_tfdata_patch._patching import Function
 
 #: Set in Keras's own layers, which wrap their hues and need not pay for it twice.

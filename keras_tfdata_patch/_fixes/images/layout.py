@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Tensor
-from keras_tfdata_patch._fixes.common import shape_of
+from keras_tfdata_patch._aliases import Tensor
+from keras_tfdata_patch._graph_helpers import shape_of
 from keras_tfdata_patch._patching import Function
 
 
@@ -66,3 +66,8 @@ def as_batch(images: Tensor, data_format: str | None) -> tuple[Tensor, Function]
 
     batch = images[None] if single else images
     return tf.transpose(batch, [0, 2, 3, 1]) if flip else batch, restore
+
+
+def as_size(value: Any) -> Any:
+    is_integer = tf.is_tensor(value) and value.dtype.is_integer
+    return tf.cast(value, tf.int32) if is_integer else value

@@ -4,9 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import DType, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import arguments_of, as_tensor
+from keras_tfdata_patch._aliases import DType, Tensor, TensorLike
+from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import arguments_of, as_tensor
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
 _FULL = (tf.float32, tf.float64)
@@ -20,28 +22,27 @@ def _as_pixels(values: Tensor, dtype: DType) -> Tensor:
     return tf.cast(values, dtype)
 
 
-@fixes("image", "resize")
-def _pad_with_pixels(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Older releases pad with floats, which cannot be joined to other pixels."""
-    given = arguments_of(original, *args, **kwargs)
-    if given["pad_to_aspect_ratio"]:
-        given["fill_value"] = tf.cast(given["fill_value"], given["images"].dtype)
-    return original(**given)
-
-
-@fixes("image", "affine_transform", "perspective_transform", "resize")
-def _sample_any_dtype(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """There are no kernels for 16-bit images or for boolean masks."""
-    given = arguments_of(original, *args, **kwargs)
+def sample_any_dtype(sample: Function, given: dict[str, Any]) -> Any:
+    """Calls a warp or a resize, which have no kernels for 16-bit images or masks."""
     images = given["images"] = as_tensor(given["images"])
     if tf.is_tensor(given["fill_value"]):
         given["fill_value"] = tf.cast(given["fill_value"], tf.float32)
-    blends = given["interpolation"] != "nearest"
+    blends, resizes = given["interpolation"] != "nearest", "size" in given
+    # Keras rounds a blend of integers down, where the other backends take the nearest.
+    rounds_down = blends and images.dtype.is_integer and native.is_foreign
     # A blended `resize` gives floats, which its callers round.
-    if images.dtype in _SAMPLED or (blends and "size" in given):
-        return original(**given)
+    if (blends and resizes) or (images.dtype in _SAMPLED and not rounds_down):
+        return sample(**given)
     wide = tf.cast(images, tf.float32 if blends else tf.int64)
-    return _as_pixels(original(**given | {"images": wide}), images.dtype)
+    return _as_pixels(sample(**given | {"images": wide}), images.dtype)
+
+
+@fixes("image", "resize")
+def _resize(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """TensorFlow takes sizes in int32 only."""
+    given = arguments_of(original, *args, **kwargs)
+    given["size"] = tuple(map(layout.as_size, given["size"]))
+    return sample_any_dtype(original, given)
 
 
 @fixes("image", "gaussian_blur")

@@ -7,16 +7,17 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch._aliases import TensorLike
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._core.aliases import TensorLike
-from keras_tfdata_patch._fixes.common import (
+from keras_tfdata_patch._fixes.images.layout import as_batch
+from keras_tfdata_patch._fixes.images.pixels import sample_any_dtype
+from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import (
     arguments_of,
     as_tensor,
     is_static,
     shape_of,
 )
-from keras_tfdata_patch._fixes.images.layout import as_batch
-from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
@@ -106,7 +107,7 @@ def _map_coordinates(
 
 
 @fixes("image", "perspective_transform")
-def _four_corners(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _perspective_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Keras checks the corner points by their static shapes."""
     given = arguments_of(original, *args, **kwargs)
     points = {name: as_tensor(given[name]) for name in ("start_points", "end_points")}
@@ -116,18 +117,7 @@ def _four_corners(original: Function, *args: Any, **kwargs: Any) -> Any:
         if shape[-2:].is_compatible_with((4, 2)):
             shape = [*shape[:-2], 4, 2]
             given |= {name: tf.ensure_shape(x, shape) for name, x in points.items()}
-    return original(**given)
-
-
-@fixes("image", "affine_transform", "perspective_transform", changes_results=True)
-def _round_integers(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Keras rounds blended integers down, where other backends take the nearest."""
-    given = arguments_of(original, *args, **kwargs)
-    images = as_tensor(given["images"])
-    if not images.dtype.is_integer or given["interpolation"] != "bilinear":
-        return original(*args, **kwargs)
-    blended = original(**given | {"images": tf.cast(images, tf.float32)})
-    return tf.saturate_cast(tf.round(blended), images.dtype)
+    return sample_any_dtype(original, given)
 
 
 @fixes("image", "affine_transform")
@@ -136,7 +126,7 @@ def _affine_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
     given = arguments_of(original, *args, **kwargs)
     fill_mode = given["fill_mode"]
     if fill_mode not in ("wrap", "mirror") or given["interpolation"] not in _ORDERS:
-        return original(*args, **kwargs)
+        return sample_any_dtype(original, given)
     images, transform = as_tensor(given["images"]), as_tensor(given["transform"])
     if images.shape.rank not in (3, 4) or transform.shape.rank not in (1, 2):
         return original(*args, **kwargs)

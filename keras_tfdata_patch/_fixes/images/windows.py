@@ -9,22 +9,21 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat.keras_internals import HAS_OPS_PACKAGE
-from keras_tfdata_patch._compat.layer_internals import (
+from keras_tfdata_patch import _older_keras
+from keras_tfdata_patch._aliases import Tensor, TensorLike
+from keras_tfdata_patch._dispatch import context, scopes, tensors
+from keras_tfdata_patch._fixes.images import layout
+from keras_tfdata_patch._fixes.internals import (
     IMAGE_OPS,
     has_image_op,
-    unchecked_resize,
 )
-from keras_tfdata_patch._core import context, scopes, tensors
-from keras_tfdata_patch._core.aliases import Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import (
+from keras_tfdata_patch._graph_helpers import (
     after_check,
     arguments_of,
     as_tensor,
     shape_of,
 )
-from keras_tfdata_patch._fixes.images import layout, ragged
-from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._graph_helpers import ragged_images as ragged
 from keras_tfdata_patch._patching import Function, Patch, Replacer, around
 
 _SIDES = (("top", "bottom", "height"), ("left", "right", "width"))
@@ -73,7 +72,7 @@ def _margins(given: dict[str, Any], kind: str) -> list[list[Any]] | None:
         return None
     sign, margins = 1 if kind == "padding" else -1, []
     for axis, size in zip(names, layout.size_of(images, data_format), strict=True):
-        before, after, target = (_as_size(given[name]) for name in axis)
+        before, after, target = (layout.as_size(given[name]) for name in axis)
         if target is None:
             target = size + sign * (before + after)
         elif before is None:
@@ -82,11 +81,6 @@ def _margins(given: dict[str, Any], kind: str) -> list[list[Any]] | None:
             after = sign * (target - size) - before
         margins.append(list(map(_not_negative, (before, after, target), axis)))
     return margins
-
-
-def _as_size(value: TensorLike) -> Any:
-    is_integer = tf.is_tensor(value) and value.dtype.is_integer
-    return tf.cast(value, tf.int32) if is_integer else value
 
 
 def _with_size(images: Tensor, data_format: str | None, size: Sequence[Any]) -> Tensor:
@@ -143,7 +137,7 @@ def _per_axis(steps: Any, rank: int) -> list[Any]:
     if tf.is_tensor(steps) and steps.shape.rank:
         steps = tf.unstack(steps)
     each = steps if isinstance(steps, list | tuple) else [steps] * rank
-    return list(map(_as_size, each))
+    return list(map(layout.as_size, each))
 
 
 def _windows(
@@ -185,18 +179,8 @@ def unstack_size(
         return original(images, size, *args, **kwargs)
     if tf.is_symbolic_tensor(size):
         size = tuple(tf.unstack(size, 2))
-    if not HAS_OPS_PACKAGE and any(map(tf.is_symbolic_tensor, tensors.leaves(size))):
-        # Keras 3.14 and 3.15 test the size with a Python `if`.
-        return unchecked_resize(**arguments_of(original, images, size, *args, **kwargs))
+    original = _older_keras.without_size_check(original, size)
     return original(images, size, *args, **kwargs)
-
-
-@fixes("image", "resize")
-def _resize(
-    original: Function, images: TensorLike, size: Any, *args: Any, **kwargs: Any
-) -> Any:
-    """TensorFlow takes sizes in int32 only."""
-    return original(images, tuple(map(_as_size, size)), *args, **kwargs)
 
 
 PATCHES = (
@@ -238,7 +222,7 @@ PATCHES = (
         needed=has_image_op("ssim"),
     ),
     Patch(
-        IMAGE_OPS,
+        "keras.ops.image",
         "resize",
         unstack_size,
         reason="It asks a size that is a graph tensor for its length.",

@@ -4,9 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core import context
-from keras_tfdata_patch._core.aliases import Layer, TensorLike
-from keras_tfdata_patch._fixes.common import outputs_without_running
+from keras_tfdata_patch._aliases import Layer, TensorLike
+from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.layers import (
     crops,
     geometry,
@@ -15,6 +14,7 @@ from keras_tfdata_patch._fixes.layers import (
     precision,
     samples,
 )
+from keras_tfdata_patch._graph_helpers import outputs_without_running
 from keras_tfdata_patch._patching import Function, Patch, around
 
 
@@ -77,7 +77,7 @@ PATCHES = (
         while_tracing=True,
     ),
     Patch(
-        "keras.src.layers.rnn.time_distributed:TimeDistributed",
+        "keras.layers:TimeDistributed",
         "call",
         call_for_every_step,
         reason="For an unknown length it runs as many steps as the batch has rows.",

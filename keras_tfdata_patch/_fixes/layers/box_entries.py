@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Nest, Tensor, TensorLike
-from keras_tfdata_patch._fixes.images.ragged import is_ragged
+from keras_tfdata_patch._aliases import Nest, Tensor, TensorLike
+from keras_tfdata_patch._graph_helpers.ragged_rows import is_ragged
 
 
 def are_boxes(value: Nest) -> bool:

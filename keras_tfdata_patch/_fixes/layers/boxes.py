@@ -14,15 +14,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import (
+from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
+from keras_tfdata_patch._fixes.layers import box_entries
+from keras_tfdata_patch._graph_helpers import (
     as_tensor,
     checked,
     int32_vector,
     shape_of,
     sizes_are_equal,
 )
-from keras_tfdata_patch._fixes.layers import box_entries
 
 #: What rounding may leave of a distance of 0.
 _MARGIN = 1e-6

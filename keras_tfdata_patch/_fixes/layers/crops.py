@@ -6,11 +6,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor
+from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers import box_entries, boxes
 from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
+from keras_tfdata_patch._graph_helpers import as_tensor
 from keras_tfdata_patch._patching import Function
 
 #: A height and a width, each an `int` or, if unknown, a tensor.
@@ -63,7 +63,7 @@ def _start_of(layer: Layer, size: Size, transformation: Any) -> Size:
 
 
 def draw_start(
-    original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
+    _: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
     size = layout.size_of(as_tensor(images_of(data)), layer.data_format)
     start, fits = _central(size, _window(layer, size)), _fits(layer, size)
@@ -93,7 +93,7 @@ def _crop(layer: Layer, x: Tensor, transformation: Any, interpolation: str) -> T
 
 
 def crop_images(
-    original: Function,
+    _: Function,
     layer: Layer,
     images: TensorLike,
     transformation: Any = None,
@@ -104,7 +104,7 @@ def crop_images(
 
 
 def crop_masks(
-    original: Function,
+    _: Function,
     layer: Layer,
     segmentation_masks: TensorLike,
     transformation: Any = None,
@@ -114,7 +114,7 @@ def crop_masks(
 
 
 def crop_boxes(
-    original: Function,
+    _: Function,
     layer: Layer,
     bounding_boxes: Nest,
     transformation: Any,
@@ -130,7 +130,7 @@ def crop_boxes(
 
 
 def resize_boxes(
-    original: Function,
+    _: Function,
     layer: Layer,
     bounding_boxes: Nest,
     transformation: Any,
@@ -151,7 +151,7 @@ def resize_boxes(
 
 
 def keep_max_number(
-    original: Function,
+    _: Function,
     layer: Layer,
     bounding_boxes: Nest,
     transformation: Any,

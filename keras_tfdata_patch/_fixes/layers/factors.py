@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from keras_tfdata_patch._core import eager_faults
-from keras_tfdata_patch._core.aliases import Layer
+from keras_tfdata_patch._aliases import Layer
 from keras_tfdata_patch._fixes.layers.methods import is_one_of
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._fixes.registry import note_mend
 
 
 def _documented_range(layer: Layer) -> tuple[Any, Any]:
@@ -25,5 +25,5 @@ def with_documented_range(layer: Layer) -> Any:
     if factor == tuple(layer.factor):
         return layer
     fault = f"It takes its `factor` for {tuple(layer.factor)}, and documents {factor}."
-    eager_faults.note(layer.__class__.__name__, fault)
+    note_mend(layer.__class__.__name__, fault)
     return StandIn(layer, factor=factor)

@@ -5,14 +5,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import layer_internals
+from keras_tfdata_patch import _older_keras
+from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor, int32_vector, shape_of
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers import boxes
 from keras_tfdata_patch._fixes.layers.methods import images_of, is_one_of, method_patch
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._graph_helpers import as_tensor, int32_vector, shape_of
 from keras_tfdata_patch._patching import Function
 
 _BOTH_AXES = "horizontal_and_vertical"
@@ -84,7 +84,7 @@ _TRANSFORMS: dict[str, Function] = {
     ),
     "RandomZoom": _zoom,
 }
-_WARPS = " ".join(_TRANSFORMS)
+WARPS = " ".join(_TRANSFORMS)
 
 
 def _transform_of(layer: Layer, transformation: Any) -> tuple[Tensor, list[Any]]:
@@ -97,32 +97,29 @@ def _transform_of(layer: Layer, transformation: Any) -> tuple[Tensor, list[Any]]
     return make(layer, transformation, size), size
 
 
-def _steps(layer: Layer, transformation: Any) -> list[list[tuple[Any, Layer, Any]]]:
+def steps_of(layer: Layer, transformation: Any) -> list[list[tuple[Any, Layer, Any]]]:
     """For each step of a layer, the warps that it may take.
 
     Each is whether the step takes it, its layer, and its transformation.
     """
     if not isinstance(layer, keras.layers.RandAugment):
         return [[(True, layer, transformation)]]
-    if "layer_idxes" in transformation:
-        drawn, chosen = transformation["transforms"], transformation["layer_idxes"]
-        chosen = tf.unstack(as_tensor(chosen))
-    else:  # Older releases draw only for the layers that they have chosen.
-        drawn, chosen = transformation, range(len(transformation))
+    drawn, chosen = _older_keras.chosen_by_rand_augment(transformation)
+    chosen = chosen if isinstance(chosen, list) else tf.unstack(as_tensor(chosen))
     parts = [(getattr(layer, name), draws) for name, draws in drawn.items()]
-    warps = [(i, *part) for i, part in enumerate(parts) if is_one_of(part[0], _WARPS)]
+    warps = [(i, *part) for i, part in enumerate(parts) if is_one_of(part[0], WARPS)]
     return [[(index == i, *part) for i, *part in warps] for index in chosen if warps]
 
 
 def warp_boxes(
-    original: Function,
+    _: Function,
     layer: Layer,
     bounding_boxes: Nest,
     transformation: Any,
     training: Any = True,
 ) -> Any:
     transforms = []
-    for warps in _steps(layer, transformation) if training else ():
+    for warps in steps_of(layer, transformation) if training else ():
         transform = tf.eye(3, dtype=tf.float64)
         for is_taken, part, drawn in warps:
             own, size = _transform_of(part, drawn)
@@ -131,25 +128,6 @@ def warp_boxes(
     if not transforms:
         return bounding_boxes
     return boxes.move(layer, bounding_boxes, transforms, size)
-
-
-def warp_masks(
-    original: Function,
-    layer: Layer,
-    segmentation_masks: TensorLike,
-    transformation: Any = None,
-    training: Any = True,
-) -> Any:
-    masks = as_tensor(segmentation_masks)
-    if not isinstance(layer, keras.layers.RandAugment):
-        dtype = masks.dtype.name
-        nearest = StandIn(layer, interpolation="nearest", compute_dtype=dtype)
-        return nearest.transform_images(masks, transformation, training)
-    for warps in _steps(layer, transformation) if training else ():
-        for is_taken, part, drawn in warps:
-            moved = part.transform_segmentation_masks(masks, drawn)
-            masks = tf.where(is_taken, moved, masks)
-    return masks
 
 
 def perspective_corners(
@@ -199,7 +177,7 @@ def _distort(layer: Layer, x: Tensor, transformation: Any, interpolation: str) -
 
 
 def distort_images(
-    original: Function,
+    _: Function,
     layer: Layer,
     images: TensorLike,
     transformation: Any,
@@ -213,7 +191,7 @@ def distort_images(
 
 
 def distort_masks(
-    original: Function,
+    _: Function,
     layer: Layer,
     segmentation_masks: TensorLike,
     transformation: Any,
@@ -239,18 +217,11 @@ PATCHES = (
         like_eager=True,
     ),
     method_patch(
-        _WARPS,
+        WARPS,
         "transform_bounding_boxes",
         warp_boxes,
         "It moves boxes by other sums than pixels, which miss for some formats, sizes "
         "and slanted edges, and it moves padding.",
-    ),
-    method_patch(
-        f"{_WARPS} RandAugment Resizing",
-        "transform_segmentation_masks",
-        warp_masks,
-        "It treats masks as it does images, which makes up class ids.",
-        needed=layer_internals.BLENDS_MASKS,
     ),
     method_patch(
         "RandomPerspective",

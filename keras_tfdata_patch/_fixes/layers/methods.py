@@ -1,12 +1,15 @@
 """Makes the rows that replace a method of Keras's image layers in a graph."""
 
+import dataclasses
 import functools
 from typing import Any
 
 import keras
 
-from keras_tfdata_patch._core import context, eager_faults
-from keras_tfdata_patch._core.aliases import Layer, Nest, TensorLike
+from keras_tfdata_patch import _known_code
+from keras_tfdata_patch._aliases import Layer, Nest, TensorLike
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes.registry import note_mend
 from keras_tfdata_patch._patching import Function, Patch, around
 
 
@@ -31,7 +34,8 @@ def method_patch(
     Args:
         layers: Names in `keras.layers`, separated by spaces.
         method: The name of the method, or of several.
-        fix: What runs in a graph. Elsewhere the method stays Keras's own.
+        fix: What runs in a graph. If it never calls Keras's method, it names that
+            `_`. Elsewhere the method stays Keras's own.
         reason: Keras's fault. `assert_matches_eager` quotes it.
         like_eager: The fix changes no result of the eager call.
         needed: False if this release of Keras can do without it.
@@ -42,9 +46,9 @@ def method_patch(
         if not context.in_non_native_graph():
             return original(layer, *args, **kwargs)
         if not like_eager:
-            eager_faults.note(layer.__class__.__name__, reason)
+            note_mend(layer.__class__.__name__, reason)
         return fix(original, layer, *args, **kwargs)
 
     owners = tuple(f"keras.layers:{name}" for name in layers.split())
-    replace = around(in_graph)
-    return Patch(owners, method, replace, reason, while_tracing=True, needed=needed)
+    row = Patch(owners, method, around(in_graph), reason, while_tracing=True)
+    return dataclasses.replace(row, replaces=_known_code.replaces(fix), needed=needed)

@@ -5,11 +5,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import after_check, as_tensor, shape_of
+from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers import box_entries, boxes
 from keras_tfdata_patch._fixes.layers.methods import method_patch
+from keras_tfdata_patch._graph_helpers import after_check, as_tensor, shape_of
 from keras_tfdata_patch._patching import Function
 
 
@@ -39,7 +39,7 @@ def _average(x: Tensor, transformation: Any) -> Tensor:
 
 
 def mix_labels(
-    original: Function,
+    _: Function,
     layer: Layer,
     labels: TensorLike,
     transformation: Any,
@@ -52,7 +52,7 @@ def mix_labels(
 
 
 def mix_masks(
-    original: Function,
+    _: Function,
     layer: Layer,
     segmentation_masks: TensorLike,
     transformation: Any,
@@ -66,7 +66,7 @@ def mix_masks(
 
 
 def paste_masks(
-    original: Function,
+    _: Function,
     layer: Layer,
     segmentation_masks: TensorLike,
     transformation: Any,
@@ -97,7 +97,7 @@ def _joined(rows: Nest, order: Tensor) -> Nest:
 
 
 def mix_boxes(
-    original: Function,
+    _: Function,
     layer: Layer,
     bounding_boxes: Nest,
     transformation: Any,
@@ -111,7 +111,7 @@ def mix_boxes(
 
 
 def tile_boxes(
-    original: Function,
+    _: Function,
     layer: Layer,
     bounding_boxes: Nest,
     transformation: Any,
@@ -133,7 +133,7 @@ def tile_boxes(
 
 
 def refuse(
-    original: Function,
+    _: Function,
     layer: Layer,
     annotation: Nest,
     /,

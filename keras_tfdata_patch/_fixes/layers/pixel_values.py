@@ -5,12 +5,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor, TensorLike
-from keras_tfdata_patch._fixes.common import as_tensor, shape_of
+from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers.factors import with_documented_range
 from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._graph_helpers import as_tensor, shape_of
 from keras_tfdata_patch._patching import Function
 
 _CLAHE = "ContrastLimitedAdaptiveHistogramEqualization"
@@ -34,7 +34,7 @@ def _lookup_tables(counts: Tensor) -> Tensor:
 
 
 def equalize(
-    original: Function,
+    _: Function,
     layer: Layer,
     images: TensorLike,
     transformation: Any = None,
@@ -111,7 +111,7 @@ def draw_for_images(
 
 
 def keep(
-    original: Function, layer: Layer, annotation: Nest, /, *args: Any, **kwargs: Any
+    _: Function, layer: Layer, annotation: Nest, /, *args: Any, **kwargs: Any
 ) -> Any:
     return annotation
 

@@ -3,7 +3,6 @@
 A sample is a dictionary with `"images"`. Its other entries are its annotations.
 """
 
-import contextlib
 import contextvars
 import inspect
 import re
@@ -13,11 +12,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._core import eager_faults, tensors
-from keras_tfdata_patch._core.aliases import Layer, Nest, TensorLike
+from keras_tfdata_patch._aliases import Layer, Nest, TensorLike
+from keras_tfdata_patch._dispatch import hooks, tensors
 from keras_tfdata_patch._fixes.images.layout import channel_axis
 from keras_tfdata_patch._fixes.layers.methods import is_one_of
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._fixes.registry import note_mend
 from keras_tfdata_patch._patching import Function, Patch, around
 
 _HALVES = ("float16", "bfloat16")
@@ -54,10 +54,10 @@ def _unnamed_boxes(layer: Layer, arguments: Nest) -> list[TensorLike]:
     return [x for x in leaves if x.shape.rank in ranks and x.shape[-1] == 4]
 
 
-@contextlib.contextmanager
-def sparing_annotations(
-    layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Iterator[None]:
+@around
+def spare_annotations(
+    original: Function, call: Function, layer: Layer, args: Any, kwargs: Any
+) -> Any:
     """Keeps this one call from casting annotations to its compute dtype."""
     names = inspect.signature(layer.call).parameters
     arguments = dict(zip(names, args, strict=False)) | kwargs
@@ -68,7 +68,7 @@ def sparing_annotations(
         spared += _unnamed_boxes(layer, arguments)
     token = _spared.set(frozenset(map(id, spared)))
     try:
-        yield
+        return original(call, layer, args, kwargs)
     finally:
         _spared.reset(token)
 
@@ -80,7 +80,7 @@ def convert_input(
     if autocast and id(x) in _spared.get():
         autocast = False
         if dtype in _HALVES:
-            eager_faults.note(policy.name, "It rounds float boxes and labels.")
+            note_mend(policy.name, "It rounds float boxes and labels.")
     return original(policy, x, autocast, dtype)
 
 
@@ -96,6 +96,11 @@ def with_exact_annotations(layer: Layer) -> Any:
 
 
 PATCHES = (
+    Patch(
+        *hooks.CALL_LAYER,
+        spare_annotations,
+        reason="Only the call knows which of a layer's arguments are annotations.",
+    ),
     Patch(
         "keras:DTypePolicy",
         "convert_input",

@@ -8,13 +8,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import layer_internals
-from keras_tfdata_patch._core import context, eager_faults
-from keras_tfdata_patch._core.aliases import Layer, Nest, Tensor
-from keras_tfdata_patch._fixes.common import checked, shape_of, sizes_are_equal
-from keras_tfdata_patch._fixes.images import colors, layout, ragged
+from keras_tfdata_patch._aliases import Layer, Nest, Tensor
+from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes import internals
+from keras_tfdata_patch._fixes.images import colors, layout
 from keras_tfdata_patch._fixes.layers import box_entries, factors, precision
 from keras_tfdata_patch._fixes.layers.methods import is_one_of
+from keras_tfdata_patch._fixes.registry import note_mend
+from keras_tfdata_patch._graph_helpers import checked, shape_of, sizes_are_equal
+from keras_tfdata_patch._graph_helpers import ragged_images as ragged
+from keras_tfdata_patch._graph_helpers.ragged_rows import is_ragged, unpadded
 from keras_tfdata_patch._patching import Function, Patch, around
 
 _BOXES, _MASKS = "bounding_boxes", "segmentation_masks"
@@ -53,7 +56,7 @@ def _call_with_masks(on_dense: Function, layer: Layer, sample: dict[str, Nest]) 
     is_flat = masks.shape.rank == images.shape.rank - 1
     if is_flat:
         fault = "It takes a batch of masks that have no channel axis for one mask."
-        eager_faults.note(type(layer).__name__, fault)
+        note_mend(type(layer).__name__, fault)
         masks = tf.expand_dims(masks, axis)
     if masks.shape.rank == images.shape.rank:
         masks = _with_size_checked(images, masks, layer)
@@ -97,7 +100,7 @@ def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -
 
 def _call_on_pictures(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -> Any:
     pictures = {key: sample[key] for key in _PICTURES if key in sample}
-    if not any(map(ragged.is_ragged, pictures.values())):
+    if not any(map(is_ragged, pictures.values())):
         return on_dense(sample)
     if sample["images"].shape.rank != 4:
         return on_dense(sample | tf.nest.map_structure(ragged.dense, pictures))
@@ -119,9 +122,9 @@ def _call_on_equal_sizes(
         f"Layer '{layer.name}' mixes the images of a batch, so they must have one "
         "size. Put `Resizing`, `RandomCrop` or `CenterCrop` before it."
     )
-    pictures = {x: sample[x] for x in _PICTURES if ragged.is_ragged(sample.get(x))}
+    pictures = {x: sample[x] for x in _PICTURES if is_ragged(sample.get(x))}
     outputs = on_dense(
-        sample | {key: ragged.unpadded(x, message) for key, x in pictures.items()}
+        sample | {key: unpadded(x, message) for key, x in pictures.items()}
     )
     for key, x in pictures.items():
         outputs[key] = tf.RaggedTensor.from_tensor(
@@ -132,7 +135,7 @@ def _call_on_equal_sizes(
 
 PATCHES = (
     Patch(
-        f"{layer_internals.IMAGE_LAYERS}.base_image_preprocessing_layer"
+        f"{internals.IMAGE_LAYERS}.base_image_preprocessing_layer"
         ":BaseImagePreprocessingLayer",
         "call",
         call,

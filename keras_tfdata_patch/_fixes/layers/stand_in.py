@@ -4,7 +4,7 @@ import inspect
 import types
 from typing import Any
 
-from keras_tfdata_patch._core.aliases import Layer
+from keras_tfdata_patch._aliases import Layer
 
 
 class StandIn:

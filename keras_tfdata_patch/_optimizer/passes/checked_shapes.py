@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._optimizer import ir, writing
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value

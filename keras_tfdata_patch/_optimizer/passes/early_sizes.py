@@ -6,7 +6,7 @@ computed whole, where it could be skipped or fused with the next layer.
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import DType, Tensor
+from keras_tfdata_patch._aliases import DType, Tensor
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.equal_shapes import EqualShapes
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
@@ -39,17 +39,17 @@ def measure_early(block: Block, editor: Editor) -> None:
 def measure(x: Value, shapes: EqualShapes, editor: Editor, dtype: DType) -> Value:
     """The shape of `x`, which need not be computed for it."""
     origins = shapes.origins(x)
-    sources = list(dict.fromkeys(source for source, _ in origins.values()))
+    tensors = list(dict.fromkeys(tensor for tensor, _ in origins.values()))
     sizes = tuple(
-        (sources.index(origins[axis][0]), origins[axis][1]) if size is None else size
+        (tensors.index(origins[axis][0]), origins[axis][1]) if size is None else size
         for axis, size in enumerate(x.shape)
     )
-    return editor.call(_sizes, *sources, sizes=sizes, dtype=dtype)[0]
+    return editor.call(_sizes, *tensors, sizes=sizes, dtype=dtype)[0]
 
 
 def _sizes(
-    *sources: Tensor, sizes: tuple[int | tuple[int, int], ...], dtype: DType
+    *tensors: Tensor, sizes: tuple[int | tuple[int, int], ...], dtype: DType
 ) -> Tensor:
-    """Each size is a number, or says which axis of which source has it."""
-    shapes = [tf.shape(source, dtype) for source in sources]
+    """Each size is a number, or says which axis of which tensor has it."""
+    shapes = [tf.shape(tensor, dtype) for tensor in tensors]
     return tf.stack([n if isinstance(n, int) else shapes[n[0]][n[1]] for n in sizes])

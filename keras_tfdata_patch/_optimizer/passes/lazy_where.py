@@ -7,7 +7,7 @@ import dataclasses
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._optimizer import ir, xla_ops
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.equal_shapes import EqualShapes

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import DType, Tensor
+from keras_tfdata_patch._aliases import DType, Tensor
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.ir import Node
 

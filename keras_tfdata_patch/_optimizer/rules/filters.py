@@ -6,7 +6,7 @@ them.
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.ir import FEW_CHANNELS, Node
 from keras_tfdata_patch._optimizer.rules.late_casts import bytes_of

@@ -4,7 +4,7 @@ import functools
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.ir import Node
 from keras_tfdata_patch._optimizer.writing import fence

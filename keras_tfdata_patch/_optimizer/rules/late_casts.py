@@ -5,7 +5,7 @@ import math
 
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.ir import (
     Node,

@@ -21,12 +21,12 @@ def fold_constant(node: Node, editor: Editor) -> Outcome:
 
 @rule("Cast", "Identity", "SelectV2", "StopGradient", "Transpose", *_RESHAPING)
 def drop_no_op(node: Node, editor: Editor) -> Outcome:
-    source, (result,) = node.inputs[0], node.outputs
+    operand, (result,) = node.inputs[0], node.outputs
     if node.type == "SelectV2":
-        if (mask := source.constant) is None or mask.any() != mask.all():
+        if (mask := operand.constant) is None or mask.any() != mask.all():
             return Declined("it may pick from either side")
-        source = node.inputs[1 if mask.all() else 2]
-    if source.dtype != result.dtype or source.shape != result.shape:
+        operand = node.inputs[1 if mask.all() else 2]
+    if operand.dtype != result.dtype or operand.shape != result.shape:
         return Declined("it changes the dtype or the shape")
     if node.type in ("SelectV2", *_RESHAPING) and result.size is None:
         return Declined("it may change the shape")
@@ -36,7 +36,7 @@ def drop_no_op(node: Node, editor: Editor) -> Outcome:
         node.inputs[1], range(result.shape.rank or 0)
     ):
         return Declined("it may move axes")
-    return [source]
+    return [operand]
 
 
 def _is(value: Value, numbers: Iterable[int]) -> bool:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._core.aliases import DType, Tensor
+from keras_tfdata_patch._aliases import DType, Tensor
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.ir import VECTOR, Node
 from keras_tfdata_patch._optimizer.rules.late_casts import bytes_of

@@ -1,0 +1,6 @@
+"""The private parts of AutoGraph."""
+
+from tensorflow.python.autograph.core.ag_ctx import ControlStatusCtx, Status
+from tensorflow.python.autograph.impl.api import tf_convert
+
+__all__ = ["ControlStatusCtx", "Status", "tf_convert"]
