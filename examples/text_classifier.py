@@ -16,7 +16,6 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 
 import keras_tfdata_patch  # noqa: F401
@@ -57,12 +56,13 @@ def main():
     keras.utils.set_random_seed(0)
     texts, labels = load_docstrings()
     split = len(texts) * 4 // 5
-    train = tf.data.Dataset.from_tensor_slices((texts[:split], labels[:split]))
 
     tokenize = layers.TextVectorization(max_tokens=4000, output_sequence_length=48)
     tokenize.adapt(texts[:split])
     model = keras.Sequential(
         [
+            keras.Input((), dtype="string", name="text"),
+            tokenize,
             layers.Embedding(tokenize.vocabulary_size(), 32),
             layers.GlobalMaxPooling1D(),
             layers.Dense(len(PACKAGES), activation="softmax"),
@@ -70,20 +70,18 @@ def main():
     )
     model.compile(keras.optimizers.Adam(0.02), "sparse_categorical_crossentropy")
 
-    # To train, the tokeniser runs in the pipeline and the model natively.
-    batches = train.shuffle(split).batch(64, drop_remainder=True)
-    batches = batches.map(lambda text, label: (tokenize(text), label))
-    model.fit(batches, epochs=6, shuffle=False, verbose=2)
+    # The tokeniser runs in `tf.data`, and the rest of the model natively.
+    model.fit(texts[:split], labels[:split], batch_size=64, epochs=6, verbose=2)
 
-    # To serve, they are one model, from strings to strings.
+    # The export goes from strings to strings.
     name = layers.StringLookup(vocabulary=PACKAGES, num_oov_indices=0, invert=True)
     text = keras.Input((), dtype="string", name="text")
-    whole = keras.Model(text, name(ops.argmax(model(tokenize(text)), axis=-1)))
+    whole = keras.Model(text, name(ops.argmax(model(text), axis=-1)))
     path = Path("out/text_classifier")
     whole.export(path, format="tf_saved_model", verbose=False)
 
     served = serve(path, texts[split:].tolist())
-    native = ops.convert_to_numpy(ops.argmax(model(tokenize(texts[split:])), axis=-1))
+    native = model.predict(texts[split:], verbose=0).argmax(axis=-1)
     accuracy = np.mean(np.take(PACKAGES, labels[split:]) == served)
     print(f"Accuracy of {path} on held-out docstrings: {accuracy:.1%}")
     return {"accuracy": accuracy, "served": served, "native": np.take(PACKAGES, native)}

@@ -36,9 +36,16 @@ def patches(part: str, cause: str) -> list[Patch]:
                 raise RuntimeError(f"'{layer.name}' cannot move '{key}'. {cause}")
         return original(layer, inputs)
 
+    def refuse_export(original: Function, model: Any, *args: Any, **kwargs: Any) -> Any:
+        is_wide = any("64" in x.dtype for x in getattr(model, "inputs", None) or ())
+        if is_wide or any(isinstance(x, ImageLayer) for x in model._flatten_layers()):
+            raise RuntimeError(f"'{model.name}' would be exported wrongly. {cause}")
+        return original(model, *args, **kwargs)
+
     rows: dict[str, tuple[tuple[str, str], Function]] = {
         "_ragged": (hooks.CALL_OP, refuse_ragged),
         "_fixes": (hooks.CONVERT_INPUTS, refuse_annotations),
+        "_export": (("keras:Model", "export"), refuse_export),
     }
     if part not in rows:
         return []

@@ -84,7 +84,7 @@ class Trace:
     per_element: bool = False
     #: It is a pipeline function, or is called by one.
     in_pipeline: bool = False
-    #: It takes strings, and so does a pipeline's work, as for an export.
+    #: It does a pipeline's work, as an export that takes strings or 64 bits does.
     takes_raw_input: bool = False
     #: The transformation can hand it a key with each element.
     gets_keys: bool = False

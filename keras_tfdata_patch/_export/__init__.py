@@ -1,21 +1,14 @@
-"""Lets models hold layers that only a graph can run, and exports such models."""
+"""Exports a model as it was trained: with its preprocessing, in inference mode."""
 
-from keras_tfdata_patch._export import archives, graph_only, internals, resources
+from keras_tfdata_patch._export import (
+    archives,
+    feature_spaces,
+    inference,
+    internals,
+    resources,
+)
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Patch
-
-_ENCODERS = tuple(
-    f"keras.layers:{name}"
-    for name in (
-        "CategoryEncoding",
-        "Discretization",
-        "HashedCrossing",
-        "Hashing",
-        "IntegerLookup",
-        "StringLookup",
-        "TextVectorization",
-    )
-)
 
 PATCHES = (
     Patch(
@@ -29,15 +22,7 @@ PATCHES = (
         internals.BACKEND_ARCHIVE,
         internals.ADD_ENDPOINT,
         archives.add_endpoint,
-        reason="The backend's converter has no strings, tables or TensorFlow ops.",
-        needed=native.is_foreign,
-    ),
-    Patch(
-        internals.BACKEND_ARCHIVE,
-        internals.ADD_ENDPOINT,
-        archives.trace_as_pipeline,
-        reason="Decoded images of unknown size need the fixes that a pipeline has.",
-        needed=not native.is_foreign,
+        reason="An endpoint must give what a pipeline gives, also on 64 bits.",
     ),
     Patch(
         internals.ARCHIVE,
@@ -60,31 +45,23 @@ PATCHES = (
         reason="TensorFlow does not find the tables and weights of native layers.",
     ),
     Patch(
-        (*_ENCODERS, "keras.layers:InputLayer"),
-        "__init__",
-        graph_only.accept_ragged_and_sparse,
-        reason="They refuse `ragged=True` and `sparse=True`, even for a pipeline.",
-        needed=native.is_foreign,
+        "keras:Model",
+        "export",
+        inference.export,
+        reason="It would trace layers that augment by default, or lose its input.",
     ),
     Patch(
-        _ENCODERS,
-        "call",
-        graph_only.refuse_native_call,
-        reason="The native backend has no ragged or sparse tensor to return.",
-        needed=native.is_foreign,
+        "keras:Layer",
+        "_get_call_context",
+        inference.default_to_inference,
+        reason="An exporter calls a model without saying that it does not train.",
     ),
     Patch(
         "keras:Model",
-        ("fit", "evaluate", "predict"),
-        graph_only.explain_string_inputs,
-        reason="Its error would not say that a model of strings runs only in a graph.",
-        needed=native.is_foreign,
+        "_default_save_signature",
+        inference.default_signature,
+        reason="`tf.saved_model.save` would serve a model that augments.",
+        needed=not native.is_foreign,
     ),
-    Patch(
-        "keras:Model",
-        "__call__",
-        graph_only.explain_call_on_strings,
-        reason="Its error would not say that a model of strings runs only in a graph.",
-        needed=native.is_foreign,
-    ),
+    *feature_spaces.PATCHES,
 )

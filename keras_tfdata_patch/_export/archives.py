@@ -1,18 +1,25 @@
 """Lets an `ExportArchive` trace endpoints as TensorFlow ops, like pipeline functions.
 
-On JAX and PyTorch, Keras converts an endpoint with `jax2tf` or `torch_xla`. What
-they can convert stays with them.
+On JAX and PyTorch, Keras converts an endpoint with `jax2tf` or `torch_xla`. They are
+used unless they fail, or a pipeline would give another answer than the backend: for
+strings, for 64-bit inputs and for Keras's image layers.
 """
 
+import functools
 import inspect
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Nest, Variable
+from keras_tfdata_patch._compat.keras_internals import ImageLayer
 from keras_tfdata_patch._dispatch import tensors
 from keras_tfdata_patch._export import internals
+from keras_tfdata_patch._export.inference import inference_mode
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._operators.dtypes import NARROWED
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights import captures
 
@@ -50,9 +57,22 @@ def track_layer(original: Function, archive: Any, layer: Layer, /) -> None:
                 vars(archive).setdefault(_COPIES, {})[id(variable)] = variable, copy
 
 
-def _takes_strings(signature: Nest) -> bool:
-    dtypes = (getattr(spec, "dtype", None) for spec in keras.tree.flatten(signature))
-    return any(str(getattr(dtype, "name", dtype)) == "string" for dtype in dtypes)
+def _needs_pipeline(fn: Any, signature: Nest) -> bool:
+    kinds = {tf.as_dtype(spec.dtype).name for spec in keras.tree.flatten(signature)}
+    owner = getattr(fn, "__self__", fn)
+    layers = owner._flatten_layers() if isinstance(owner, keras.Layer) else ()
+    has_image_layer = any(isinstance(layer, ImageLayer) for layer in layers)
+    return has_image_layer or not kinds.isdisjoint({"string", *NARROWED})
+
+
+def _serving(fn: Function, like_pipeline: bool = False) -> Function:
+    def serve(*args: Any, **kwargs: Any) -> Any:
+        if like_pipeline and (trace := captures.current_trace()):
+            trace.takes_raw_input = True
+        with inference_mode():
+            return fn(*args, **kwargs)
+
+    return _named_like(fn, serve)
 
 
 @around
@@ -65,22 +85,56 @@ def add_endpoint(
     /,
     **kw: Any,
 ) -> Any:
+    like_pipeline = _needs_pipeline(fn, signature)
+    if not native.is_foreign:
+        return original(archive, name, _serving(fn, like_pipeline), signature, **kw)
+
+    def converted() -> Any:
+        endpoint = original(archive, name, _serving(fn), signature, **kw)
+        endpoint.get_concrete_function()  # Only a trace shows whether it can.
+        return _refusing_wide_integers(endpoint, fn, signature)
+
+    as_graph = functools.partial(_as_graph, archive, name, _serving(fn), signature)
     options = sorted(key for key, value in kw.items() if value)
-    if _takes_strings(signature) or internals.NEEDS_TORCH_XLA:
-        if options:
-            raise ValueError(
-                f"Endpoint '{name}' is exported as TensorFlow ops, so it takes no "
-                f"options for the backend's converter. Leave out {options}."
-            )
-        return _as_graph(archive, name, fn, signature)
-    endpoint = original(archive, name, fn, signature, **kw)
-    if not options:  # They are a request for the converter.
-        try:
-            endpoint.get_concrete_function()
-        except Exception:
-            # Only a trace shows whether `fn` uses a table or a TensorFlow op.
-            return _as_graph(archive, name, fn, signature)
-    return endpoint
+    has_strings = any(x.dtype == tf.string for x in keras.tree.flatten(signature))
+    if not (has_strings or internals.NEEDS_TORCH_XLA):
+        if options:  # They are a request for the converter.
+            return converted()
+        return (
+            _either(as_graph, converted)
+            if like_pipeline
+            else _either(converted, as_graph)
+        )
+    if options:
+        raise ValueError(
+            f"Endpoint '{name}' is exported as TensorFlow ops, so it takes no "
+            f"options for the backend's converter. Leave out {options}."
+        )
+    return as_graph()
+
+
+def _either(first: Function, second: Function) -> Any:
+    try:
+        return first()
+    except Exception:
+        return second()
+
+
+def _refusing_wide_integers(endpoint: Any, fn: Function, signature: Nest) -> Any:
+    """`jax2tf` would cut an integer of 64 bits to 32."""
+    narrowed = [
+        x for x in (tf.int64, tf.uint64) if not native.has_dtype(np.dtype(x.name))
+    ]
+    if not any(spec.dtype in narrowed for spec in keras.tree.flatten(signature)):
+        return endpoint
+
+    def serve(*args: Any, **kwargs: Any) -> Any:
+        for x in (x for x in tensors.leaves((args, kwargs)) if x.dtype in narrowed):
+            cut = tf.cast(tf.cast(x, NARROWED[x.dtype.name]), x.dtype)
+            tf.debugging.assert_equal(x, cut, "This endpoint computes in 32 bits.")
+        return endpoint(*args, **kwargs)
+
+    return tf.function(_named_like(fn, serve), signature, autograph=False)
 
 
 @around
@@ -96,35 +150,15 @@ def track_and_add_endpoint(
         archive.track(resource)
         return archive.add_endpoint(name, resource.__call__, input_signature, **kwargs)
 
-    has_converter = internals.module_utils.torch_xla.available
-    if _takes_strings(input_signature) or not has_converter:
-        return as_graph()
-    try:
+    @inference_mode()
+    def converted() -> Any:
         return original(archive, name, resource, input_signature, **kwargs)
-    except Exception:
+
+    if not internals.module_utils.torch_xla.available:
         return as_graph()
-
-
-@around
-def trace_as_pipeline(
-    original: Function,
-    archive: Any,
-    name: str,
-    fn: Function,
-    signature: Nest,
-    /,
-    **kwargs: Any,
-) -> Any:
-    """On TensorFlow, raw input must give what it gave in the pipeline."""
-    if not _takes_strings(signature):
-        return original(archive, name, fn, signature, **kwargs)
-
-    def serve(*args: Any, **options: Any) -> Any:
-        if trace := captures.current_trace():
-            trace.takes_raw_input = True
-        return fn(*args, **options)
-
-    return original(archive, name, _named_like(fn, serve), signature, **kwargs)
+    if _needs_pipeline(resource, input_signature):
+        return _either(as_graph, converted)
+    return _either(converted, as_graph)
 
 
 def _named_like(fn: Function, serve: Function) -> Function:

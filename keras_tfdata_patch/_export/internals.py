@@ -30,15 +30,15 @@ ARCHIVE = "keras.export:ExportArchive" if _IS_BASE else BACKEND_ARCHIVE
 #: The backend exports only whole layers, and those with `torch_xla`.
 NEEDS_TORCH_XLA = "track_and_add_endpoint" in vars(_backend_archive)
 
-HAS_SPARSE_TENSORS: bool = resolve("keras.src.backend:SUPPORTS_SPARSE_TENSORS")
+input_signature_of = resolve("keras.src.export.export_utils:get_input_signature")
 
 require_attributes(
     {
         ARCHIVE: "_convert_to_tf_variable",
+        "keras.utils:FeatureSpace": "_feature_to_input",
         GRAPH_VIEW: "_children_cache",
         "tensorflow.python.ops.resource_variable_ops:ResourceVariable": (
             "_parent_trackable"
         ),
-        "keras.layers:TextVectorization": "_lookup_layer _ragged",
     }
 )

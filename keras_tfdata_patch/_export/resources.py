@@ -1,12 +1,14 @@
 """Puts the tables and weights that its functions read into a SavedModel.
 
-TensorFlow looks for them among the attributes of `Trackable` objects, which
-layers are only on the TensorFlow backend. The traced functions know better.
+TensorFlow looks for them among the attributes of `Trackable` objects. Layers are
+such only on the TensorFlow backend, and their seed generators not even there. The
+traced functions know better.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._compat import tf_internals
@@ -22,14 +24,19 @@ def _captured_by(function: Any) -> Iterator[Any]:
         owner = handle._parent_trackable()
         if isinstance(mirror := captures.origin_of(handle), mirrors.Mirror):
             mirror.refresh()  # The trace may be an old one.
-            yield owner
-        elif isinstance(owner, internals.CapturableResource):
+        if isinstance(owner, internals.CapturableResource | tf.Variable):
             yield owner
 
 
 @around
 def track_captured(original: Function, view: Any) -> Any:
     """The walk over all that is to be saved, which also traces the functions."""
+    original(view)
+    # Keras saves a copy of its variable, which is all that a session would restore.
+    for children in view._children_cache.values():
+        for name, child in children.items():
+            if isinstance(child, keras.Variable):
+                children[name] = child._value
     objects, paths = original(view)
     tracked = set(map(id, objects))
     missing = {

@@ -100,6 +100,10 @@ class Adapter:
         """A Python value in the form in which a traced model can return it."""
         return value
 
+    def leaves_backend(self, model: keras.Model, specs: Any) -> bool:
+        """Whether its exporters would miss what `model` does with inputs of `specs`."""
+        return False
+
     def map_predictions(self, convert: Callable[[Any], Any], result: Any) -> Any:
         """Converts the outputs in what `predict_step` returns."""
         return convert(result)
@@ -112,8 +116,8 @@ class Adapter:
             return variable._initializer(variable.shape, dtype=variable._dtype)
         return variable._value
 
-    def note_emptied(self, model: keras.Model) -> None:
-        """Learns that `fit` is about to empty the variables of `model`."""
+    def note_emptied(self, model: keras.Model, groups: list[str]) -> None:
+        """Keeps the values of the `groups` of variables that `fit` is to empty."""
 
     def is_readable(self, tensor: NativeTensor) -> bool:
         return tensor is not None

@@ -25,6 +25,11 @@ def _is_typed_key(value: object) -> bool:
     )
 
 
+def _variables(model: keras.Model, group: str) -> list[keras.Variable]:
+    is_of_optimizer = group == "optimizer_variables"
+    return model.optimizer.variables if is_of_optimizer else getattr(model, group)
+
+
 class _Jax(Adapter):
     indexed_classes = ("jax._src.array:ArrayImpl",)
     truncates_64_bits = True
@@ -33,9 +38,8 @@ class _Jax(Adapter):
     empties_variables = True
 
     def __init__(self) -> None:
-        #: For each model in `fit`, the last value of each variable, by its `id`.
-        self._taken: weakref.WeakKeyDictionary[Any, dict[int, weakref.ref[Any]]]
-        self._taken = weakref.WeakKeyDictionary()
+        #: The models whose variables have been emptied by `fit` or its kin.
+        self._emptied: weakref.WeakSet[keras.Model] = weakref.WeakSet()
 
     def rank(self) -> int:
         return jax.process_index()
@@ -69,10 +73,12 @@ class _Jax(Adapter):
     def value_of(self, variable: keras.Variable) -> NativeTensor:
         deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_STEP
         while (value := super().value_of(variable)) is None:
-            if (value := self._value_in_training(variable)) is not None:
-                break
-            is_taken = any(id(variable) in x for x in list(self._taken.values()))
-            if not is_taken or time.monotonic() > deadline:
+            held = self._values_in_training(variable)
+            for value in filter(self.is_readable, held):
+                # A copy, since the next step will delete `value`, if it has not yet.
+                with contextlib.suppress(RuntimeError, ValueError):
+                    return jax.numpy.copy(value).block_until_ready()
+            if (not held and variable._value is None) or time.monotonic() > deadline:
                 raise ValueError(
                     f"Variable '{variable.path}' has no value for `tf.data` to read, "
                     "because a running `fit()` holds it. Make the dataset before "
@@ -81,29 +87,22 @@ class _Jax(Adapter):
             time.sleep(0.001)  # Another thread is in a step.
         return value
 
-    def note_emptied(self, model: keras.Model) -> None:
-        self._taken[model] = {
-            id(variable): weakref.ref(variable._value)
-            for variable in model.variables
-            if variable._value is not None
+    def note_emptied(self, model: keras.Model, groups: list[str]) -> None:
+        # Keras keeps the state here too, but only from the end of the first step on.
+        self._emptied.add(model)
+        model._jax_state = {
+            group: [variable._value for variable in _variables(model, group)]
+            for group in groups
         }
 
-    def _value_in_training(self, variable: keras.Variable) -> NativeTensor:
-        for model, taken in list(self._taken.items()):
-            if id(variable) not in taken:
-                continue
-            candidates = [taken[id(variable)]()]  # Until the first step consumes it.
-            for group in ("trainable_variables", "non_trainable_variables"):
-                values = (getattr(model, "_jax_state", None) or {}).get(group) or ()
-                pairs = zip(getattr(model, group), values, strict=False)
-                candidates += [value for owner, value in pairs if owner is variable]
-            for value in filter(self.is_readable, candidates):
-                try:
-                    # A copy, since the next step will delete `value`.
-                    return jax.numpy.copy(value).block_until_ready()
-                except (RuntimeError, ValueError):
-                    continue  # It just has.
-        return None
+    def _values_in_training(self, variable: keras.Variable) -> list[NativeTensor]:
+        return [
+            value
+            for model in list(self._emptied)
+            for group, values in list((model._jax_state or {}).items())
+            for owner, value in zip(_variables(model, group), values, strict=False)
+            if owner is variable
+        ]
 
     def is_readable(self, tensor: NativeTensor) -> bool:
         if not isinstance(tensor, jax.Array):

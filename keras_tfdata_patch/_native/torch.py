@@ -143,6 +143,28 @@ class _Torch(Adapter):
             return torch.full((), value)
         return value
 
+    def leaves_backend(self, model: keras.Model, specs: Any) -> bool:
+        reads = []
+
+        class FromInput(torch.Tensor):  # Each op hands this class on to its results.
+            def numpy(self, **options: Any) -> Any:
+                reads.append(self)
+                return super().numpy(**options)
+
+            def __array__(self, *_: Any, **__: Any) -> Any:
+                return self.numpy(force=True)
+
+            def tolist(self) -> Any:
+                return self.numpy(force=True).tolist()
+
+        def example(spec: Any) -> NativeTensor:
+            shape = [size or 1 for size in spec.shape]
+            return keras.ops.ones(shape, spec.dtype).as_subclass(FromInput)
+
+        with torch.no_grad(), keras.StatelessScope():
+            model(*keras.tree.map_structure(example, specs))
+        return bool(reads)
+
     def copy_to_host(self, tensor: NativeTensor) -> host_copies.HostCopy:
         return _HostCopy(tensor)
 

@@ -63,6 +63,13 @@ PATCHES = (
     ),
     Patch(
         "keras:Model",
+        ("fit", "evaluate", "predict"),
+        variables.refill_on_error,
+        reason="On JAX, an error in one of them would leave the model with no weights.",
+        needed=native.empties_variables,
+    ),
+    Patch(
+        "keras:Model",
         _older_keras.STATE_SYNC,
         variables.train,
         reason="A callback's look at the model would show pipelines its new weights.",

@@ -11,6 +11,7 @@ from keras_tfdata_patch._aliases import Layer, Model, Tensor, Variable
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._native import native
+from keras_tfdata_patch._older_keras import STATE_SYNC
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights import folded, mirrors
 
@@ -177,6 +178,15 @@ def follow_adapted_state(original: Function, layer: Layer, weight: Any) -> Any:
 
 
 @around
-def note_emptied(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
-    native.note_emptied(model)
-    return original(model, *args, **kwargs)
+def note_emptied(original: Function, model: Model, **groups: bool) -> None:
+    native.note_emptied(model, [group for group in groups if groups[group]])
+    original(model, **groups)
+
+
+@around
+def refill_on_error(original: Function, model: Model, *args: Any, **kw: Any) -> Any:
+    try:
+        return original(model, *args, **kw)
+    except BaseException:
+        getattr(model, STATE_SYNC)()
+        raise

@@ -161,3 +161,37 @@ def test_module_stores_the_weights_of_its_layers_as_variables(tmp_path):
     tf.saved_model.save(module, str(tmp_path))
     stored = tf.train.list_variables(str(tmp_path / "variables" / "variables"))
     assert [shape for _, shape in stored].count([4, 64]) == 1
+
+
+def test_endpoint_does_not_train_unless_it_asks_to():
+    noise = keras.Sequential([keras.Input((8, 8, 1)), layers.RandomInvert((1, 1))])
+    archive, images = keras.export.ExportArchive(), np.zeros((1, 8, 8, 1), "float32")
+    archive.track(noise)
+    signature = [tf.TensorSpec((None, 8, 8, 1))]
+    plain = archive.add_endpoint("plain", lambda x: noise(x), signature)
+    assert plain(images).numpy().max() == 0
+    assert mapped(lambda x: noise(x, training=True), images).max() == 255
+
+
+def test_session_finds_the_weights_of_a_module_whose_layers_could_draw(tmp_path):
+    module = tf.Module()
+    module.model = model = text_model(layers.Dropout(0.5))
+    module.serve = tf.function(lambda texts: {"y": model(texts)}, STRINGS)
+    tf.saved_model.save(module, str(tmp_path), signatures=module.serve)
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        graph = tf.compat.v1.saved_model.load(session, ["serve"], str(tmp_path))
+        signature = graph.signature_def["serving_default"]
+        request = {signature.inputs["texts"].name: ["b a"]}
+        got = session.run(signature.outputs["y"].name, request)
+    assert_allclose(got[0], model.get_weights()[0][[3, 2]])
+
+
+@only_on("torch")
+@pytest.mark.parametrize(
+    "make", [lambda: layers.IntegerLookup(vocabulary=[3]), lambda: layers.Hashing(3)]
+)
+def test_export_that_would_lose_its_input_is_refused(make, tmp_path):
+    model = keras.Sequential([keras.Input((1,), dtype="int64"), make()])
+    with pytest.raises(ValueError, match="would hold a constant"):
+        model.export(str(tmp_path / "model.onnx"), format="onnx")
+    assert not list(tmp_path.iterdir())

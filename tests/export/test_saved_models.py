@@ -228,6 +228,91 @@ def numbers_only(folder):
     return np.arange(8, dtype="float32").reshape(4, 2), lambda x: to_numpy(model(x))
 
 
+@case
+def feature_space_of_wide_columns_after_saving_and_loading(folder):
+    table = {
+        "user": np.int64([[2**40 + 1], [3_000_000_000], [7], [2**40 + 2**32 + 1]]),
+        "second": np.float64([[0], [1], [2], [3]]) + 1.7e9,
+    }
+    space = keras.utils.FeatureSpace(
+        {
+            "user": "integer_categorical",
+            "second": keras.utils.FeatureSpace.float_rescaled(1.0, -1.7e9),
+        }
+    )
+    space.adapt(tf.data.Dataset.from_tensors(table))
+    space.save(f"{folder}.keras")
+    loaded = keras.saving.load_model(f"{folder}.keras")
+    model = keras.Model(loaded.get_inputs(), loaded.get_encoded_features())
+    model.export(folder, verbose=False)
+    return table, lambda x: mapped(space, x)
+
+
+class Noisy(keras.Layer):
+    def call(self, x, training=True):
+        return x + 100 if training else x
+
+
+class Holder(keras.Layer):
+    """It does not pass `training` on."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def call(self, x):
+        return self.inner(x)
+
+
+def random_column(random):
+    """Returns four rows, and a layer or function that makes floats of them."""
+    ids = random.integers(2**32, 2**50, (4, 1))
+    words = random.choice(["a", "b c", "é", ""], (4, 1)).astype(object)
+    images = random.integers(0, 256, (4, 6, 6, 3)).astype("uint8")
+    augment = [layers.RandomFlip(), layers.RandomRotation(0.3), Noisy()]
+    augment = keras.Sequential(list(random.permutation(augment)))
+    one_hot = {"output_mode": "one_hot"}
+    choices = [
+        (ids, lambda x: x // 3_600_000 % 24),
+        (ids, layers.IntegerLookup(vocabulary=ids[:3, 0], **one_hot)),
+        (ids, layers.Hashing(7, **one_hot)),
+        (ids / 1.0, lambda x: ops.mod(x, 16.0)),
+        (1 + np.float64([[-1], [1], [0], [2]]) / 1e12, layers.Discretization([1.0])),
+        (ids.astype("int32"), lambda x: x % 5),
+        (words, layers.StringLookup(vocabulary=["a", "é"], **one_hot)),
+        (words, layers.TextVectorization(vocabulary=["a", "b"], output_mode="count")),
+        (random.random((4, 3), "float32"), Holder(Holder(Noisy()))),
+        (random.random((4, 3), "float32"), layers.GaussianNoise(0.9)),
+        (images, keras.Sequential([Holder(augment), layers.Rescaling(1 / 255)])),
+        (images, keras.Sequential([layers.Resizing(4, 3), layers.Rescaling(1 / 255)])),
+    ]
+    return choices[random.integers(len(choices))]
+
+
+def random_model(seed):
+    def export(folder):
+        random = np.random.default_rng(seed)
+        columns = {name: random_column(random) for name in "abc"[: 1 + seed % 3]}
+        table = {name: rows for name, (rows, _) in columns.items()}
+        inputs = {
+            name: keras.Input(rows.shape[1:], dtype=tf.as_dtype(rows.dtype).name)
+            for name, rows in table.items()
+        }
+        features = [columns[name][1](x) for name, x in inputs.items()]
+        features = [layers.Flatten()(ops.cast(x, "float32")) for x in features]
+        prepare = keras.Model(inputs, ops.concatenate(features, -1))
+        model = keras.Sequential([layers.Dropout(0.5), layers.Dense(2, "tanh")])
+        joined(prepare, model, inputs).export(folder, verbose=False)
+        return table, in_turn(lambda x: prepare(x, training=False), model)
+
+    export.__name__ = f"random_model_{seed}"
+    return export
+
+
+for seed in range(40):
+    (case if seed < 6 else slow_case)(random_model(seed))
+
+
 @pytest.fixture(scope="module")
 def results(request, tmp_path_factory):
     """For each selected case, the served and the expected answers at two sizes."""

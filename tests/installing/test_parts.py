@@ -53,7 +53,13 @@ CHANGES = {
         "assert run(package.jit_compile(lambda x: x + 1), 1) == 2",
     ),
     "_resume": ("keras.callbacks.BackupAndRestore._save_model", ""),
-    "_export": (f"find('{_TF}.saved_model.save')._AugmentedGraphView", ""),
+    "_graph_only": ("keras.layers.HashedCrossing", ""),
+    "_export": (
+        f"find('{_TF}.saved_model.save')._AugmentedGraphView",
+        """with pytest.raises(RuntimeError, match="exported wrongly.*GraphView"):
+            ids = keras.Input((), dtype="int64")
+            keras.Model(ids, ids + 1).export("unwritten")""",
+    ),
     "_loaders": (
         "find('keras.src.backend.common.symbolic_scope').in_symbolic_scope",
         """with pytest.raises(RuntimeError, match="DataLayer.*in_symbolic_scope"):

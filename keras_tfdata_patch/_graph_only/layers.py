@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._aliases import Layer, Model
+from keras_tfdata_patch._aliases import Layer
 from keras_tfdata_patch._dispatch import context, scopes
 from keras_tfdata_patch._dispatch.context import Mode
-from keras_tfdata_patch._export import internals
+from keras_tfdata_patch._graph_only import internals
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
@@ -59,40 +59,3 @@ def refuse_native_call(original: Function) -> Function:
         return original(self, *args, **kwargs)
 
     return call
-
-
-def explain_string_inputs(original: Function) -> Function:
-    """A method of a model. One is on the native hot path, hence not `around`."""
-
-    @functools.wraps(original)
-    def method(self: Model, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return original(self, *args, **kwargs)
-        except Exception as error:
-            inputs = getattr(self, "inputs", None) or ()
-            if context.routing() or not any(map(_is_string_input, inputs)):
-                raise
-            raise TypeError(
-                f"Model '{self.name}' takes strings, which the '{native.name}' "
-                "backend does not have, so it runs only in a graph: in `Dataset.map`, "
-                "in a `tf.function`, or after `export()`. To train or predict, map "
-                "its preprocessing layers over the dataset, and use a model of the "
-                "remaining layers."
-            ) from error
-
-    return method
-
-
-def explain_call_on_strings(inherited: Function) -> Function:
-    """`Model.__call__`, so that other layers do not pay for it."""
-
-    @functools.wraps(inherited)
-    def call(self: Model, *args: Any, **kwargs: Any) -> Any:
-        # Not `inherited`, which lacks the patches of `Layer.__call__`.
-        return super(keras.Model, self).__call__(*args, **kwargs)
-
-    return explain_string_inputs(call)
-
-
-def _is_string_input(value: object) -> bool:
-    return isinstance(value, keras.KerasTensor) and value.dtype == "string"

@@ -118,12 +118,8 @@ def test_lambda_on_strings_is_built_without_an_output_shape():
 
 
 @foreign_only
-@pytest.mark.parametrize("method", ["__call__", "fit", "evaluate", "predict"])
-def test_native_use_of_a_model_of_strings_says_what_to_do(method):
+def test_native_call_of_a_model_of_strings_says_what_to_do():
     lookup = layers.StringLookup(vocabulary=["a"], output_mode="one_hot")
     model = keras.Sequential([keras.Input((), dtype="string"), lookup, layers.Dense(1)])
-    model.compile("sgd", "mse")
-    words = tf.constant(["a", "b"])
-    data = words if method == "__call__" else Dataset.from_tensors((words, [0.0, 1.0]))
     with pytest.raises(TypeError, match="runs only in a graph"):
-        getattr(model, method)(data)
+        model(tf.constant(["a", "b"]))

@@ -1,0 +1,67 @@
+"""Gives the inputs of a `FeatureSpace` the dtypes of the data that it was trained on.
+
+Keras makes them int32 and float32, whatever the data. Where `adapt` has not seen
+the data, they get 64 bits, which lose nothing.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._aliases import Layer
+from keras_tfdata_patch._dispatch.layers import runs_user_code
+from keras_tfdata_patch._patching import Function, Patch, around
+
+_WIDE = {"int32": "int64", "float32": "float64"}
+#: An attribute of a feature, and a key beside its config, which plain Keras ignores.
+_DTYPE = "_tfdata_dtype"
+
+
+@around
+def _make_input(original: Function, space: Layer, name: str, feature: Any) -> Any:
+    dtype = getattr(feature, _DTYPE, None)
+    if dtype is None and not runs_user_code(feature.preprocessor):
+        dtype = _WIDE.get(feature.dtype)
+    return original(space, name, SimpleNamespace(dtype=dtype or feature.dtype))
+
+
+@around
+def _adapt(
+    original: Function, space: Layer, dataset: Any, *args: Any, **kw: Any
+) -> Any:
+    if isinstance(dataset, dict):
+        dataset = tf.data.Dataset.from_tensor_slices(dataset)
+    columns = getattr(dataset, "element_spec", None)
+    if isinstance(columns, dict) and space.encoded_features is None:
+        for name in space.features.keys() & columns.keys():
+            setattr(feature := space.features[name], _DTYPE, columns[name].dtype.name)
+            space.inputs[name] = space._feature_to_input(name, feature)
+    return original(space, dataset, *args, **kw)
+
+
+@around
+def _get_config(original: Function, space: Layer) -> dict[str, Any]:
+    config = original(space)
+    for name, feature in space.features.items():
+        config["features"][name][_DTYPE] = getattr(feature, _DTYPE, None)
+    return config
+
+
+@around
+def _load_feature(original: Function, space: Layer, name: str, feature: Any) -> Any:
+    loaded = original(space, name, feature)
+    if isinstance(feature, dict):
+        setattr(loaded, _DTYPE, feature.get(_DTYPE))
+    return loaded
+
+
+PATCHES = tuple(
+    Patch("keras.utils:FeatureSpace", method, replace, reason)
+    for method, replace, reason in (
+        ("_feature_to_input", _make_input, "An export would cut large ids to 32 bits."),
+        ("adapt", _adapt, "Only the data says which dtypes the inputs should have."),
+        ("get_config", _get_config, "A saved one must keep those dtypes."),
+        ("_standardize_feature", _load_feature, "A loaded one must get them back."),
+    )
+)

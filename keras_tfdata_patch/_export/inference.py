@@ -1,0 +1,77 @@
+"""Traces an export as `predict` runs: in inference mode, and from its inputs."""
+
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from keras_tfdata_patch._aliases import Layer, Model
+from keras_tfdata_patch._export import internals
+from keras_tfdata_patch._native import native
+from keras_tfdata_patch._patching import Function, around
+
+
+class _Thread(threading.local):
+    is_exporting = False
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def inference_mode() -> Iterator[None]:
+    """Calls each layer with `training=False`, unless its caller says otherwise."""
+    before, _thread.is_exporting = _thread.is_exporting, True
+    try:
+        yield
+    finally:
+        _thread.is_exporting = before
+
+
+def default_to_inference(original: Function) -> Function:
+    """It is on the native hot path, hence not `around`."""
+
+    @functools.wraps(original)
+    def get_call_context(self: Layer) -> Any:
+        call_context = original(self)
+        if _thread.is_exporting and getattr(call_context, "training", None) is None:
+            call_context.training = False
+        return call_context
+
+    return get_call_context
+
+
+def default_signature(original: property) -> property:
+    def signature(model: Model) -> Any:
+        function = original.__get__(model)
+        serve = inference_mode()(function.python_function)
+        return tf.function(serve, function.input_signature)
+
+    return property(signature)
+
+
+@around
+def export(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
+    call = inspect.signature(original).bind(model, *args, **kwargs)
+    with inference_mode():
+        if call.arguments.get("format", "tf_saved_model") != "tf_saved_model":
+            _refuse_lost_input(model, call.arguments.get("input_signature"))
+        return original(model, *args, **kwargs)
+
+
+def _refuse_lost_input(model: Model, signature: Any) -> None:
+    """PyTorch exports by running an example, and keeps what NumPy made of that."""
+    is_lost = False
+    with contextlib.suppress(Exception):  # The export has its own word for any error.
+        specs = signature or internals.input_signature_of(model)
+        is_lost = native.leaves_backend(model, specs)
+    if is_lost:
+        raise ValueError(
+            f"Model '{model.name}' computes with its input in NumPy or TensorFlow, as "
+            "a lookup or `Hashing` does, so this export would hold a constant in its "
+            'place. Export with `format="tf_saved_model"`, or leave that layer out.'
+        )
