@@ -73,9 +73,14 @@ def detection_albumentations():
         [A.HorizontalFlip(), zoom, light, A.Resize(512, 512), A.Normalize()],
         A.BboxParams("pascal_voc", ["labels"]),
     )
-    return lambda data: transform(
-        image=decode_cv2(data), bboxes=_BOXES, labels=_CLASSES
-    )
+
+    def augment(data):
+        # Its boxes would have to be padded for a batch, which is not charged.
+        return transform(image=decode_cv2(data), bboxes=_BOXES, labels=_CLASSES)[
+            "image"
+        ]
+
+    return augment
 
 
 def grayscale_keras():
@@ -99,6 +104,28 @@ def grayscale_albumentations():
             A.ToFloat(),
         ]
     )
+
+    def augment(data):
+        image = cv2.imdecode(np.frombuffer(data, "uint8"), cv2.IMREAD_GRAYSCALE)
+        return transform(image=image)["image"]
+
+    return augment
+
+
+def two_warps_keras():
+    return (
+        lambda data: tf.io.decode_png(data, channels=1),
+        layers.Resizing(512, 512),
+        layers.RandomRotation(0.05),
+        layers.RandomZoom(0.2),
+        layers.Rescaling(1 / 255),
+    )
+
+
+def two_warps_albumentations():
+    reflect = {"border_mode": cv2.BORDER_REFLECT, "p": 1}
+    warps = A.Rotate(18, **reflect), A.Affine((0.8, 1.2), **reflect)
+    transform = A.Compose([A.Resize(512, 512), *warps, A.ToFloat()])
 
     def augment(data):
         image = cv2.imdecode(np.frombuffer(data, "uint8"), cv2.IMREAD_GRAYSCALE)
@@ -149,6 +176,13 @@ PER_SAMPLE = (
         grayscale_keras,
         None,
         grayscale_albumentations,
+    ),
+    PerSample(
+        "two warps",
+        photos.files(16, "PNG", "L"),
+        two_warps_keras,
+        None,
+        two_warps_albumentations,
     ),
     PerSample(
         "clips",

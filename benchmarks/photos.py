@@ -38,10 +38,12 @@ def jpegs(count):
     return [_encode(image, "JPEG") for image in crops(count, 375, 500)]
 
 
-def files(count, file_format, mode="RGB"):
-    """Each of another size, around that one."""
+def of_other_sizes(count):
+    """Each has another size, around that one."""
     sizes = np.random.default_rng(0).integers((340, 440), (400, 512), (count, 2))
-    images = (
-        x[:h, :w] for x, (h, w) in zip(crops(count, 399, 511), sizes, strict=True)
-    )
-    return [_encode(image, file_format, mode) for image in images]
+    pairs = zip(crops(count, 399, 511), sizes, strict=True)
+    return [image[:height, :width].copy() for image, (height, width) in pairs]
+
+
+def files(count, file_format, mode="RGB"):
+    return [_encode(image, file_format, mode) for image in of_other_sizes(count)]

@@ -134,16 +134,18 @@ def many_maps(variant):
     return peak_after(200) - start
 
 
-def many_sizes(count):
+def many_sizes(count, rotates):
     """Growth of peak memory over so many static sizes, each with a map of its own."""
     importlib.import_module(PACKAGE)
+    import keras
     import tensorflow as tf
     from workloads import photometric_keras
 
     def peak_after(sizes):
         for size in sizes:
             images = np.zeros((2, 100 + size // 20, 100 + size % 20, 3), "uint8")
-            list(tf.data.Dataset.from_tensors(images).map(photometric_keras(1.0)))
+            fn = keras.layers.RandomRotation(0.1) if rotates else photometric_keras(1.0)
+            list(tf.data.Dataset.from_tensors(images).map(fn))
         return peak_megabytes()
 
     start = peak_after(range(5))
@@ -159,12 +161,18 @@ def _call(name, arguments):
 
 
 def serve():
-    import keras  # noqa: F401  PyTorch must be imported before TensorFlow.
+    import keras  # PyTorch must be imported before TensorFlow.
     import tensorflow  # noqa: F401
 
     gc.freeze()
     for line in sys.stdin:
         name, *arguments = json.loads(line)
+        # Datasets must last from call to call, and a `Transform` refuses a fork.
+        if name.startswith(("kinds.", "loaders.")):
+            if keras.config.backend() != "tensorflow":
+                importlib.import_module(PACKAGE)
+            print(json.dumps(_call(name, arguments)), flush=True)
+            continue
         if name.startswith("timing."):  # From here on, the package is imported.
             importlib.import_module("timing")
         fork = multiprocessing.get_context("fork")

@@ -21,7 +21,6 @@ HEADINGS = {
     PLAIN: "import",
     BY_HAND: "`tf.*`",
     PEER: PEER,
-    "Grain": "Grain",
 }
 ALL_WAYS = (OFF, PLAIN, BY_HAND, PEER)
 BACKENDS = ("jax", "torch")
@@ -92,12 +91,7 @@ def throughput(backends, seconds):
         rows = [[name, *(next(results) for _ in ways)] for name in names]
         return table([f"{os.cpu_count()} cores", *map(HEADINGS.get, ways)], rows)
 
-    return "\n\n".join(
-        [
-            rates(cases("torch")["recipes"], (PLAIN, PEER)),
-            rates(("photometric", "trilinear", "sequential"), (PLAIN, "Grain")),
-        ]
-    )
+    return rates(cases("torch")["recipes"], (PLAIN, PEER))
 
 
 def layers(backends, seconds):
@@ -107,6 +101,51 @@ def layers(backends, seconds):
 def workloads(backends, seconds):
     names = cases(backends[0])["workloads"]
     return cpu_table(backends[0], names, ALL_WAYS[:-1], 6 * seconds)
+
+
+def _beside_plain_keras(backend, case, seconds):
+    """The speed of whole epochs of about `seconds`, as a multiple of plain Keras's."""
+
+    def epoch(side, repeats):
+        return probes.measure(side, [["kinds.seconds_per_epoch", *case, repeats]])[0]
+
+    sides = "tensorflow", backend
+    short, long = (min(epoch(sides[0], n) for _ in range(2)) for n in (1, 4))
+    repeats = max(1, round(3 * seconds / max(long - short, 1e-3)))
+    rounds = [[epoch(side, repeats) for side in sides] for _ in range(8)][1:]
+    return statistics.median(plain / ours for plain, ours in rounds)
+
+
+def kinds(backends, seconds, names=None):
+    columns = {
+        f"{size}, {place} `batch`": (size == "large", place == "after")
+        for size in ("small", "large")
+        for place in ("before", "after")
+    }
+    rows, means = [], []
+    for name in names or probes.measure(backends[0], [["kinds.names"]])[0]:
+        ratios = [
+            _beside_plain_keras(backends[0], (name, *column), seconds)
+            for column in columns.values()
+        ]
+        means.append(statistics.geometric_mean(ratios))
+        first = [["kinds.seconds_per_epoch", name, False, True, 1]] * 9
+        plain, ours = (
+            statistics.median(probes.measure(side, first)) * 1000
+            for side in ("tensorflow", backends[0])
+        )
+        rows.append(
+            [name, *map(number, (*ratios, means[-1])), f"{ours:.0f} ({plain:.0f})"]
+        )
+    rows.append(["all", *[""] * 4, number(statistics.geometric_mean(means)), ""])
+    header = [*columns, "geometric mean", "ms for an epoch of two batches (plain)"]
+    return table([f"on {backends[0]}", *header], rows)
+
+
+def loaders(backends, seconds):
+    (times,) = probes.measure("torch", [["loaders.milliseconds", 8 * seconds]])
+    rows = [[name, *map(number, each)] for name, each in times.items()]
+    return table(["on torch", "Keras", PEER], rows)
 
 
 def start_up(backends, seconds):
@@ -128,13 +167,17 @@ def overhead(backends, seconds):
 
 
 def memory(backends, seconds):
-    calls = [["probes.streaming", 500], ["probes.many_sizes", 300]]
+    calls = [
+        ["probes.streaming", 500],
+        *(["probes.many_sizes", 300, x] for x in (False, True)),
+    ]
     calls += [["probes.many_maps", variant] for variant in ("keras", "tf")]
-    (few, many), sizes, with_keras, with_tf = probes.measure(backends[-1], calls)
+    (few, many), sizes, warps, with_keras, with_tf = probes.measure(backends[-1], calls)
     maps = "200 maps, each with a new weight of 1 MB"
     rows = [
         ["peak after 500 batches, over that after 50", f"{many / few:.2f}"],
         ["300 maps, each with a new static size", f"{sizes:+.0f} MB"],
+        ["the same, with a `RandomRotation`", f"{warps:+.0f} MB"],
         [maps, f"{with_keras:+.0f} MB (`tf.*`: {with_tf:+.0f} MB)"],
     ]
     return table([f"on {backends[-1]}", "growth"], rows)
@@ -148,6 +191,8 @@ TABLES = {
         throughput,
         layers,
         workloads,
+        kinds,
+        loaders,
         start_up,
         overhead,
         memory,

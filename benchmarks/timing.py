@@ -31,9 +31,12 @@ def dataset_of(case, way, threads=None, **options):
     keras.utils.set_random_seed(0)
     switch = {"KERAS_TFDATA_PATCH_OPTIMIZE": "0" if way == OFF else "1"}
     with mock.patch.dict(os.environ, switch):
-        dataset = case.dataset(make, threads, **options)
+        return without_working_ahead(case.dataset(make, threads, **options))
+
+
+def without_working_ahead(dataset):
+    """It would do so while the others are timed."""
     settings = tf.data.Options()
-    # It would work ahead while the others are timed.
     settings.autotune.enabled = False
     settings.experimental_optimization.inject_prefetch = False
     settings.experimental_optimization.map_parallelization = False
@@ -74,7 +77,12 @@ def stepper(case, way):
     if case.in_albumentations is None:
         return None
     transform, rows = case.in_albumentations(), case.rows
-    return lambda: [transform(row) for row in rows]
+
+    def stacked(*samples):
+        return np.stack(samples)
+
+    # A training loop needs one array for the batch, as `tf.data` makes.
+    return lambda: tf.nest.map_structure(stacked, *map(transform, rows))
 
 
 def cpu_milliseconds(name, ways, seconds):
@@ -130,25 +138,10 @@ def _in_data_loader(case):
     return torch.utils.data.DataLoader(_Samples(case), case.count, num_workers=CORES)
 
 
-def _in_grain(case):
-    import grain
-
-    transform = case.in_keras(1.0)
-
-    def natively(element):
-        result = transform(keras.ops.convert_to_tensor(element))
-        return keras.ops.convert_to_numpy(result)
-
-    natively(case.element)  # Keras's layers must be built before threads share them.
-    dataset = grain.MapDataset.source([case.element]).repeat().map(natively)
-    return dataset.to_iter_dataset(grain.ReadOptions(CORES, CORES))
-
-
 def samples_per_second(name, way, seconds):
     """On all cores."""
     case = CASES[name]
-    loader = {PEER: _in_data_loader, "Grain": _in_grain}.get(way)
-    dataset = loader(case) if loader else dataset_of(case, way, CORES)
+    dataset = _in_data_loader(case) if way == PEER else dataset_of(case, way, CORES)
     if dataset is None:
         return None
     step = functools.partial(next, iter(dataset))

@@ -30,13 +30,14 @@ del explaining_failure, install
 
 if TYPE_CHECKING:  # `install` gives these, or stand-ins that raise.
     from keras_tfdata_patch._explain import explain
-    from keras_tfdata_patch._loaders import DataLayer
+    from keras_tfdata_patch._loaders import DataLayer, Transform
     from keras_tfdata_patch._optimizer import jit_compile
     from keras_tfdata_patch._outputs import compute_output_spec
     from keras_tfdata_patch._testing import assert_matches_eager
 
 __all__ = [
     "DataLayer",
+    "Transform",
     "assert_matches_eager",
     "compute_output_spec",
     "explain",

@@ -33,7 +33,7 @@ OPTIONAL = (
     Part("_resume", "Backups are Keras's own, and resume at the start of an epoch"),
     Part("_graph_only", "Models that take strings run only in a graph"),
     Part("_export", "Models with preprocessing or 64-bit inputs cannot be exported"),
-    Part("_loaders", "There is no `DataLayer`", ("DataLayer",)),
+    Part("_loaders", "There is nothing for other loaders", ("DataLayer", "Transform")),
     Part("_explain", "There is no `explain`", ("explain",)),
     Part("_testing", "There is no `assert_matches_eager`", ("assert_matches_eager",)),
 )

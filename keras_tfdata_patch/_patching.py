@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from keras_tfdata_patch._tracebacks import hide_own_frames
+
 Function = Callable[..., Any]
 Replacer = Callable[..., Any]
 
@@ -88,7 +90,11 @@ def around(wrapper: Function) -> Replacer:
 
         @functools.wraps(original)
         def replacement(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
+            try:
+                return wrapper(original, *args, **kwargs)
+            except Exception as error:
+                hide_own_frames(error)
+                raise
 
         return replacement
 

@@ -113,6 +113,11 @@ def test_text_classifier(example):
     assert_array_equal(result["served"], result["native"])
 
 
+@pytest.mark.process
+def test_grain_resume(example):
+    assert example.main() == {"exit_code": -9, "steps": 12, "is_exact": True}
+
+
 @usually_on("jax")
 @pytest.mark.process
 def test_scale_out(example, monkeypatch):

@@ -8,6 +8,7 @@ more, converted. The first attempt leaves ops in the graph that nothing reads.
 import collections
 import re
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,8 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
+#: For each trace, the `id` of each layer that has needed conversion in it.
+_converted: weakref.WeakKeyDictionary[object, set[int]] = weakref.WeakKeyDictionary()
 
 
 @around
@@ -41,6 +44,11 @@ def call_or_convert(original: Function, op: Any, /, *args: Any, **kwargs: Any) -
     """`Operation.__call__`, which is what calls `call`."""
     if not (context.in_non_native_graph() and _can_convert(op)):
         return original(op, *args, **kwargs)
+    # Or each layer around it would double the runs, with its own second one.
+    outermost = context.open_traces()[-1:]
+    converted = _converted.setdefault(*outermost, set()) if outermost else set()
+    if id(op) in converted:
+        return _call_converted(op, args, kwargs)
     graph = tf.compat.v1.get_default_graph()
     start, functions = graph.num_operations(), set(graph._functions)
     forget_draws = draws.bookmark()
@@ -57,6 +65,7 @@ def call_or_convert(original: Function, op: Any, /, *args: Any, **kwargs: Any) -
                 "that op out of the layer, or write `keras.ops.cond`."
             ) from error
     forget_draws()
+    converted.add(id(op))
     return _call_converted(op, *again)
 
 

@@ -16,7 +16,7 @@ FETCHERS = (
     (f"{_MANY}:OwnedMultiDeviceIterator", "get_next"),
     (f"{_MANY}:OwnedMultiDeviceIterator", "get_next_as_optional"),
 )
-ITERATOR_SPECS = (f"{_ONE}:IteratorSpec", f"{_MANY}:MultiDeviceIteratorSpec")
+ITERATOR_SPECS = ("tensorflow.data:IteratorSpec", f"{_MANY}:MultiDeviceIteratorSpec")
 
 require_attributes(
     {

@@ -37,6 +37,14 @@ PATCHES = (
         reason="A pipeline function runs on the CPU, and once per element.",
     ),
     Patch(
+        "keras.src.random.seed_generator",
+        "make_default_seed",
+        functions.pass_over_default_seed,
+        reason="`explain` would take it for a draw of the user's that is frozen.",
+        while_tracing=True,
+        in_place=True,
+    ),
+    Patch(
         _DATASET,
         ("map", "flat_map", "interleave", "reduce"),
         transformations.key_elements,

@@ -106,6 +106,10 @@ def claim(*stages: Stage) -> Epoch:
         for stage in stages:
             stage.next_epoch = None
         number, read = _advance(streams, wanted), _advance(shuffles, wanted)
+        if stages[0].is_counted_by_hand:  # Then `fit` goes on after this loop.
+            for counts, used in ((streams, number), (shuffles, read)):
+                for count in filter(lambda count: count.starts_fit, counts):
+                    count.fitted = used + 1
         order = Order(read) if any(x.is_chosen for x in shuffles) else None
         numbering = numbering_of(stages)
         # Counted apart, so that a preview moves no epoch that was chosen.
@@ -134,8 +138,8 @@ def set_epoch(dataset: Dataset, epoch: int) -> None:
     """Gives the next iterator over `dataset` the draws and the order of `epoch`.
 
     It does not move an iterator that exists. Later iterators go on with
-    `epoch + 1`, and so on. The next `fit` starts at `epoch`, but needs no such
-    call to resume.
+    `epoch + 1`, and so on. The next `fit` starts at the first epoch that no
+    iterator has used, but needs no such call to resume.
 
     Call it in a custom loop, so that a resumed run gets the elements that the
     unbroken run would have got.
@@ -179,4 +183,4 @@ def set_epoch(dataset: Dataset, epoch: int) -> None:
         for count in counts:
             count.fitted, count.starts_fit = epoch, True
         for stage in stages:  # A preview of a part of it must not use the epoch up.
-            stage.next_epoch = epoch
+            stage.next_epoch, stage.is_counted_by_hand = epoch, True

@@ -3,7 +3,8 @@
 import contextlib
 import inspect
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -16,6 +17,8 @@ from keras_tfdata_patch._datasets.fit_epochs import FitEpochs
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights import captures
+from keras_tfdata_patch._weights.following import Dependency
+from keras_tfdata_patch._weights.records import Record
 
 
 def _same(dataset: Tensor) -> Tensor:
@@ -36,6 +39,12 @@ def scheduled(data: Dataset, schedule: Schedule) -> Dataset:
     return tf.nest.map_structure(mark, data, expand_composites=True)
 
 
+def _settings_of(stages: list[Stage]) -> list[Callable[[], None]]:
+    """Returns a check for each layer that the datasets have read."""
+    found = (x for stage in stages for x in stage.contents.dependencies)
+    return [x.watch_settings() for x in found if isinstance(x, Record)]
+
+
 class StepWatcher(keras.callbacks.Callback):
     """A callback that also sees the steps of each epoch, and may leave some out."""
 
@@ -49,9 +58,17 @@ class StepWatcher(keras.callbacks.Callback):
 class Run(keras.callbacks.Callback):
     """One call of `fit`. Only a callback learns the epoch that it resumes from."""
 
-    def __init__(self, fit_epochs: FitEpochs, exits: contextlib.ExitStack) -> None:
+    def __init__(
+        self,
+        training: list[Stage],
+        validation: list[Stage],
+        exits: contextlib.ExitStack,
+    ) -> None:
         super().__init__()
-        self.fit_epochs, self._exits = fit_epochs, exits
+        self.fit_epochs, self._exits = FitEpochs(training, validation), exits
+        self._checks, self._validation_checks = map(
+            _settings_of, (training, validation)
+        )
         self.watchers: list[StepWatcher] = []
         #: The `EpochIterator` of the training data.
         self.steps: Any = None
@@ -68,6 +85,10 @@ class Run(keras.callbacks.Callback):
         self.fit_epochs.begin(epoch)
         self.has_begun = True
 
+    def on_test_end(self, logs: Any = None) -> None:
+        for check in self._validation_checks:
+            check()
+
     def on_train_end(self, logs: Any = None) -> None:
         self.fit_epochs.end()
 
@@ -77,6 +98,8 @@ class Run(keras.callbacks.Callback):
         for step in steps:
             if self.steps._steps_seen == self.steps.steps_per_execution:
                 self.fit_epochs.note_new_iterator()
+            for check in self._checks:
+                check()
             yield step
             # Keras may make the next epoch's iterator before this epoch has ended.
             self.fit_epochs.look_ahead()
@@ -88,6 +111,10 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+#: An item for each call of `fit` that is under way.
+running: list[object] = []
+#: What a `Transform` follows. `fit` cannot see it, and so refreshes all of them.
+read_by_loaders: weakref.WeakSet[Dependency] = weakref.WeakSet()
 
 
 def _hides_datasets(data: Any) -> bool:
@@ -122,11 +149,13 @@ def arguments_of_fit(
 def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
     """`Model.fit`."""
     with contextlib.ExitStack() as exits:
+        running.append(original)
+        exits.callback(running.pop)
         arguments = arguments_of_fit(original, model, args, kwargs)
         call, callbacks = exits.enter_context(arguments)
         given, data = call.arguments, call.arguments["x"]
         training, validation = map(epochs.stages_in, (data, given["validation_data"]))
-        run = Run(FitEpochs(training, validation), exits)
+        run = Run(training, validation, exits)
         run.watchers = [x for x in callbacks if isinstance(x, StepWatcher)]
         run.hides_datasets = _hides_datasets(data)
         if not (training or validation or run.watchers or run.hides_datasets):
@@ -177,6 +206,8 @@ def before_epoch(original: Function, steps: Any) -> Any:
     result = original(steps)
     for stage in epochs.stages_in(getattr(steps.data_adapter, "_dataset", None)):
         stage.contents.catch_up()
+    for dependency in list(read_by_loaders):
+        dependency.refresh()
     if (run := getattr(steps, "_tfdata_run", None)) and run.has_begun:
         steps._epoch_iterator = run.watch(steps._epoch_iterator)
     return result

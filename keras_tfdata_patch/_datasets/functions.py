@@ -1,7 +1,10 @@
 """Traces the functions of `tf.data` transformations as pipeline functions."""
 
+import contextlib
+import contextvars
 import itertools
 import pickle
+import random
 import warnings
 from typing import Any
 
@@ -16,14 +19,27 @@ from keras_tfdata_patch._dispatch.context import Topic, Trace
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import draws, keys
 
-_NUMPY_DREW = (
-    "`np.random` drew while the function was traced, so every element gets those "
-    "numbers. Use `keras.random`"
+_DREW = (
+    "{} drew while the function was traced, so every element gets those numbers. "
+    "Use `keras.random`"
 )
+#: How to read the state of each generator that a trace cannot follow.
+_GENERATORS: dict[str, Function] = {
+    "`np.random`": lambda: pickle.dumps(np.random.get_state(legacy=False)),
+    "Python's `random`": random.getstate,
+}
+_states: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("states")
 
 
-def _numpy_state() -> bytes:
-    return pickle.dumps(np.random.get_state(legacy=False))
+@around
+def pass_over_default_seed(original: Function) -> int:
+    """`make_default_seed`, which draws with Python for a layer that is being made."""
+    states, name = _states.get({}), "Python's `random`"
+    has_not_drawn = states.get(name) == random.getstate()
+    seed = original()
+    if has_not_drawn:
+        states[name] = random.getstate()
+    return seed
 
 
 @around
@@ -49,14 +65,16 @@ def trace_pipeline_function(
                 per_element=True,
                 in_pipeline=in_pipeline,
                 gets_keys=on_draw is not None,
+                keys_every_draw=outer.transformation.keys_every_draw,
                 dataset=kwargs.get("dataset"),
                 needs_constants=needs_constants,
             )
         )
         return traces[-1]
 
-    numpy_state = _numpy_state()
-    with context.changed(new_trace=new_trace):
+    states = _states.get(None) or {name: get() for name, get in _GENERATORS.items()}
+    with context.changed(new_trace=new_trace), contextlib.ExitStack() as exits:
+        exits.callback(_states.reset, _states.set(states))
         try:
             original(wrapper, func, transformation_name, *args, **kwargs)
         except Exception:
@@ -71,8 +89,8 @@ def trace_pipeline_function(
     # A function that creates a `tf.Variable` is traced more than once.
     (trace,) = (trace for trace in traces if trace.graph is wrapper.function.graph)
     wrapper.function.graph._tfdata_trace = trace
-    if numpy_state != _numpy_state():
-        trace.notes[Topic.FROZEN, _NUMPY_DREW] = None
+    for name in (name for name, get in _GENERATORS.items() if get() != states[name]):
+        trace.notes[Topic.FROZEN, _DREW.format(name)] = None
     *_, outermost = trace.and_parents()
     if not (outermost.per_element or tf.executing_eagerly()):
         pairing.check_in_graph(trace.draws)

@@ -71,6 +71,7 @@ class Stage:
         self.schedule: Any = next((x.schedule for x in self.inputs if x.schedule), None)
         #: The epoch that `set_epoch` has set for its next iterator.
         self.next_epoch: int | None = None
+        self.is_counted_by_hand = False
         #: The passes of a `repeat` that a resumed run does not read.
         self.skipped_passes = 0
         #: Copies of the dataset that no iterator is using.

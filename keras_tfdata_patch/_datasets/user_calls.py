@@ -52,7 +52,7 @@ def _text(frame: FrameType) -> str:
     if name.startswith("_") or name == "apply" or "traceback" in _module(frame):
         return ""
     arguments = (variables.get(x) for x in code.co_varnames[: code.co_argcount])
-    functions = [_name_of(x) for x in arguments if _is_function(x)]
+    functions = [name_of(x) for x in arguments if _is_function(x)]
     return f"{name}({', '.join(functions)})" if functions else name
 
 
@@ -60,10 +60,10 @@ def _is_function(value: object) -> bool:
     return callable(value) and not isinstance(value, type | tf.data.Dataset)
 
 
-def _name_of(function: Any) -> str:
+def name_of(function: Any) -> str:
     if isinstance(function, functools.partial):
-        return _name_of(function.func)
+        return name_of(function.func)
     if inspect.ismethod(function):
-        return f"{_name_of(function.__self__)}.{function.__name__}"
+        return f"{name_of(function.__self__)}.{function.__name__}"
     name = getattr(function, "__name__", None) or getattr(function, "name", None)
     return str(name or type(function).__name__).strip("<>")

@@ -73,6 +73,8 @@ class Transformation:
     on_draw: Callable[[Any], None] | None = None
     #: The function is the body of `for element in dataset`, not preprocessing.
     is_loop_body: bool = False
+    #: Even an op of `tf.random` that has no seed must draw from the key.
+    keys_every_draw: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -88,6 +90,8 @@ class Trace:
     takes_raw_input: bool = False
     #: The transformation can hand it a key with each element.
     gets_keys: bool = False
+    #: As for `Transformation`.
+    keys_every_draw: bool = False
     graph: Graph | None = None
     #: The dataset whose elements it takes, for as long as the trace lasts.
     dataset: Dataset | None = None
@@ -144,6 +148,8 @@ class _Thread(threading.local):
     # Not Keras's thread-local, which `clear_session()` replaces, and not a
     # `ContextVar`, which follows `asyncio.to_thread` to where there is no graph.
     context = Context()
+    #: A `DataLayer` is running natively, and its layers must give a pipeline's pixels.
+    in_data_layer = False
 
 
 #: Native hot paths read `thread.context`, to save the call of `current()`.

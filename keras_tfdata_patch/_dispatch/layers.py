@@ -20,6 +20,7 @@ from keras_tfdata_patch._dispatch import (
 from keras_tfdata_patch._dispatch.context import LayerKind, Mode, NativeCall
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._tracebacks import hide_own_frames
 
 _ABSENT = object()
 _NATIVE_ONLY = (keras.layers.JaxLayer, keras.layers.TorchModuleWrapper)
@@ -39,7 +40,11 @@ def route_call(original: Function) -> Function:
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         if context.thread.context.mode is None or not context.routing():
             return original(self, *args, **kwargs)
-        return _call_in_trace(original, self, args, kwargs)
+        try:
+            return _call_in_trace(original, self, args, kwargs)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     return call
 
@@ -122,8 +127,10 @@ def call_as_tensorflow(call: Function, layer: Layer, args: Any, kwargs: Any) -> 
         )
     layer_attributes.remember(layer)
     context.note_keras_call(type(layer).__name__)
+    # The TensorFlow backend opens one by itself.
+    scope = scopes.named(layer.name) if native.is_foreign else contextlib.nullcontext()
     try:
-        with context.changed(layer=kind):
+        with context.changed(layer=kind), scope:
             outputs = call(layer, *args, **kwargs)
     finally:
         shape = _build_after_call.pop(id(layer), _ABSENT)

@@ -7,6 +7,7 @@ constants, it runs natively, once.
 
 import contextlib
 import functools
+import inspect
 from typing import Any
 
 import keras
@@ -18,10 +19,13 @@ from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._dispatch.context import Mode
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around, resolve
+from keras_tfdata_patch._tracebacks import hide_own_frames
 
 # Shape inference is always native, and devices have a patch of their own.
 _NOT_OPS = frozenset({"compute_output_spec", "device_scope"})
 _CUDNN_ONLY = frozenset({"lstm", "gru", "bidirectional_lstm", "bidirectional_gru"})
+#: A string that is given to one of these is data. Elsewhere it names an option.
+_DATA_PARAMETERS = frozenset("a array fill_value inputs values x x1 x2 xs".split())
 _FLAGS = ("SUPPORTS_RAGGED_TENSORS", "SUPPORTS_SPARSE_TENSORS")
 
 
@@ -67,7 +71,11 @@ def _dispatcher(native_op: Function, op: Function) -> Function:
             return _is_tensor(*args, **kwargs)
         if op.__name__ == "convert_to_numpy" and native.is_foreign:
             return _convert_to_numpy(*args, **kwargs)
-        return route(native_op, op, args, kwargs)
+        try:
+            return route(native_op, op, args, kwargs)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     return dispatch
 
@@ -86,10 +94,16 @@ def needs_tensorflow(op: Function, args: Any, kwargs: dict[str, Any]) -> bool:
         return True
     if "seed" in kwargs and not is_native_seed(kwargs["seed"]):
         return True
-    if op.__name__ == "convert_to_tensor" and args:
-        if any(isinstance(leaf, str | bytes) for leaf in tensors.leaves(args[0])):
-            return True
+    given = dict(zip(_parameters_of(op), args, strict=False)) | kwargs
+    data = tensors.leaves([given[name] for name in given.keys() & _DATA_PARAMETERS])
+    if any(isinstance(leaf, str | bytes) for leaf in data):
+        return True
     return any(map(is_beyond_native, tensors.leaves((args, kwargs))))
+
+
+@functools.cache
+def _parameters_of(op: Function) -> list[str]:
+    return list(inspect.signature(op).parameters)
 
 
 def is_native_seed(seed: Any) -> bool:

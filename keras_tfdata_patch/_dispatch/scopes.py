@@ -1,6 +1,7 @@
 """Blocks that run on one side, or on one device."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -96,3 +97,8 @@ def native_scope() -> Iterator[None]:
     """
     with context.changed(mode=Mode.NATIVE, native_call=None):
         yield
+
+
+def named(name: str) -> contextlib.AbstractContextManager[Any]:
+    """Puts `name` before the names of new ops, and so into their errors."""
+    return tf.name_scope(re.sub(r"[^A-Za-z0-9.]+", "_", name).strip("_") or "function")

@@ -85,7 +85,8 @@ def _changed_attributes(trace: Trace) -> Iterator[Finding]:
             yield (
                 Topic.FROZEN,
                 f"the old value of {record.name}.{name}, which has changed since the "
-                "trace. Call `map` again, or keep the value in a `keras.Variable`",
+                "trace. Call `map` again. Your own layers, `Dropout` and "
+                "`GaussianNoise` can also keep the value in a `keras.Variable`",
             )
 
 

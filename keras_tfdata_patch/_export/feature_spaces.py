@@ -35,7 +35,10 @@ def _adapt(
     columns = getattr(dataset, "element_spec", None)
     if isinstance(columns, dict) and space.encoded_features is None:
         for name in space.features.keys() & columns.keys():
-            setattr(feature := space.features[name], _DTYPE, columns[name].dtype.name)
+            feature, dtype = space.features[name], columns[name].dtype
+            # Keras refuses to concatenate integers that no layer has made floats of.
+            if dtype.is_floating or "Identity" not in repr(type(feature.preprocessor)):
+                setattr(feature, _DTYPE, dtype.name)
             space.inputs[name] = space._feature_to_input(name, feature)
     return original(space, dataset, *args, **kw)
 

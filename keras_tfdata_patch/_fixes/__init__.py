@@ -49,5 +49,6 @@ PATCHES = (
     *layers.PATCHES,
     *numpy_helpers.PATCHES,
     *python_calls.PATCHES,
+    *sparse.PATCHES,
     *older_keras.PATCHES,
 )

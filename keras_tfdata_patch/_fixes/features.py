@@ -4,7 +4,10 @@ Keras casts their inputs to the compute dtype first. In float32, timestamps that
 are a minute apart are the same number.
 """
 
+import itertools
 import math
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -14,6 +17,7 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import Layer, Tensor, TensorLike
 from keras_tfdata_patch._dispatch import context, tensors
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._operators import dtypes
 from keras_tfdata_patch._patching import Function, Patch, around
 
@@ -81,6 +85,46 @@ def _normalize(original: Function, layer: Layer, inputs: TensorLike) -> Any:
     return outputs if layer.invert else tf.cast(outputs, layer.compute_dtype)
 
 
+def _features_of(batch: Any) -> Any:
+    x = batch[0] if isinstance(batch, tuple) else batch
+    return tensors.to_numpy(x) if tensors.is_foreign(x) else np.asarray(x)
+
+
+@around
+def _adapt(original: Function, layer: Layer, data: Any) -> None:
+    """`Normalization.adapt`, which keeps 64 bits only of one NumPy array."""
+    if isinstance(data, tf.data.Dataset):
+        spec = data.element_spec
+        spec = spec[0] if isinstance(spec, tuple) else spec
+        if not dtypes.is_64_bit(getattr(spec, "dtype", None)):
+            return original(layer, data)
+        data = data.batch(128) if spec.shape.rank == 1 else data  # As Keras does.
+    elif tf.is_tensor(data) or native.is_tensor(data):
+        is_wide = dtypes.is_64_bit(keras.backend.standardize_dtype(data.dtype))
+        return original(layer, _features_of(data) if is_wide else data)
+    elif not isinstance(data, list | Iterator | keras.utils.PyDataset):
+        return original(layer, data)
+    batches = iter(data)
+    first = list(itertools.islice(batches, 1))
+    batches = itertools.chain(first, batches)
+    dtype = getattr(next(iter(keras.tree.flatten(first)), None), "dtype", "")
+    if not re.search("(float|int)64", str(dtype)):
+        return original(layer, batches if isinstance(data, Iterator) else data)
+    origin = _features_of(first[0]).astype("float64")
+    original(layer, origin)  # It builds the layer, or checks the shape.
+    axes, shape = layer._reduce_axis, layer.adapt_mean.shape
+    # Sums of distances from a first mean, since sums of squares would cancel.
+    origin, count, total, squares = origin.mean(axes, keepdims=True), 0, 0.0, 0.0
+    for batch in batches:
+        distances = _features_of(batch) - origin
+        count += distances.size // origin.size
+        total += distances.sum(axes).reshape(shape)
+        squares += np.square(distances).sum(axes).reshape(shape)
+    layer.adapt_mean.assign(origin.reshape(shape) + total / count)
+    layer.adapt_variance.assign(np.maximum(squares / count - (total / count) ** 2, 0))
+    layer.finalize_state()
+
+
 @around
 def _discretize(original: Function, layer: Layer, inputs: TensorLike) -> Any:
     # `adapt` takes its edges from values in float32. A value that was an edge then
@@ -109,6 +153,12 @@ _CALLS = {
 }
 
 PATCHES = (
+    Patch(
+        "keras.layers:Normalization",
+        "adapt",
+        _adapt,
+        reason="In float32, the variance of timestamps is mostly rounding.",
+    ),
     Patch(
         tuple(_CALLS),
         "autocast",

@@ -12,6 +12,7 @@ IMAGE_OPS = "keras.src.ops.image"
 #: The attributes that are checked before the fixes of a class are installed.
 NEEDS = {
     "keras.layers:RandomColorJitter": "_auto_config",
+    "keras.layers:Normalization": "_reduce_axis",
     "keras:Sequential": "_functional",
     "keras.layers:RandomShear": "_get_shear_matrix",
     "keras.layers:RandomTranslation": "_get_translation_matrix",

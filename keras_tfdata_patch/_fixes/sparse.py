@@ -1,12 +1,13 @@
-"""The ops behind `sparse=True`, at unknown sizes and with broadcasting."""
+"""Sparse tensors: those of `sparse=True`, and the columns that `tf.io` parses."""
 
 from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._aliases import Tensor
+from keras_tfdata_patch._aliases import Layer, Tensor
+from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.registry import fixes
-from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._patching import Function, Patch, around
 
 
 @fixes("nn", "one_hot")
@@ -53,3 +54,36 @@ def _at_entries_of(sparse: Any, dense: Tensor) -> Any:
         return dense
     dense = tf.broadcast_to(dense, sparse.dense_shape[-rank:])
     return sparse.with_values(tf.gather_nd(dense, sparse.indices[:, -rank:]))
+
+
+@around
+def _encode_column(original: Function, layer: Layer, inputs: Any) -> Any:
+    """Gives an encoder the rows of a parsed column in the form that it can count."""
+    if not context.in_non_native_graph():
+        return original(layer, inputs)
+    if isinstance(inputs, tf.SparseTensor):
+        if layer.output_mode == "int":
+            return inputs.with_values(original(layer, inputs.values))
+        if inputs.shape.rank == 1:
+            inputs = inputs.values
+        elif inputs.shape.rank == 2:
+            rows, count = inputs.indices[:, 0], inputs.dense_shape[0]
+            inputs = tf.RaggedTensor.from_value_rowids(inputs.values, rows, count)
+    if isinstance(inputs, tf.RaggedTensor) and layer.output_mode not in (
+        "int",
+        "one_hot",
+    ):
+        inputs = inputs.with_row_splits_dtype(tf.int64)
+    return original(layer, inputs)
+
+
+_ENCODERS = "CategoryEncoding Hashing IntegerLookup StringLookup"
+PATCHES = (
+    Patch(
+        tuple(f"keras.layers:{name}" for name in _ENCODERS.split()),
+        "call",
+        _encode_column,
+        reason="They refuse the columns of `VarLenFeature` and `RaggedFeature`.",
+        while_tracing=True,
+    ),
+)

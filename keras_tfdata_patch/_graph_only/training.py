@@ -35,9 +35,8 @@ def _inputs_of(model: Model) -> list[Any]:
 
 def _as_tensor_if_text(column: Any) -> Any:
     """Keras takes NumPy's and pandas's strings on the TensorFlow backend only."""
-    if tf.is_tensor(column) or getattr(getattr(column, "dtype", 0), "kind", "") == "":
-        return column
-    if column.dtype.kind not in "OSTU":
+    dtype = getattr(column, "dtype", None)
+    if getattr(dtype, "kind", None) not in tuple("OSTU"):
         return column
     return tf.constant(np.asarray(column, object), tf.string)
 

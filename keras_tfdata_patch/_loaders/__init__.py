@@ -1,10 +1,11 @@
-"""`DataLayer`, whose draws are safe in the threads and processes of any loader."""
+"""`Transform` and `DataLayer`, for the threads and processes of any loader."""
 
 from keras_tfdata_patch._loaders import pickling
 from keras_tfdata_patch._loaders.data_layer import DataLayer
+from keras_tfdata_patch._loaders.transform import Transform
 from keras_tfdata_patch._patching import Patch
 
-__all__ = ["DataLayer"]
+__all__ = ["DataLayer", "Transform"]
 
 PATCHES = (
     Patch(

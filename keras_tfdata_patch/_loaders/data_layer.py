@@ -64,8 +64,9 @@ class DataLayer(keras.Layer):
     `call` as a NumPy array.
 
     Write `call` with `keras.ops` and layers, and draw with `seed=self.seed_generator`.
-    The layer then works in `tf.data`, in Grain, in PyTorch's `DataLoader` and
-    in a model, and no thread, worker or epoch repeats another's draws.
+    The layer then works in `tf.data`, in a `Transform`, in a model and in an eager
+    call, and no thread, worker or epoch repeats another's draws. Keras's image
+    layers inside it take integer images and masks without a channel axis.
 
     Args:
         seed: An integer, or `None` for a seed that follows
@@ -115,6 +116,13 @@ class DataLayer(keras.Layer):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._check_super_called()
+        before, context.thread.in_data_layer = context.thread.in_data_layer, True
+        try:
+            return self._call_on_device(*args, **kwargs)
+        finally:
+            context.thread.in_data_layer = before
+
+    def _call_on_device(self, *args: Any, **kwargs: Any) -> Any:
         if context.routing() or _is_being_traced(keras.tree.flatten((args, kwargs))):
             with contextlib.nullcontext() if self.built else _build_lock:
                 return super().__call__(*args, **kwargs)

@@ -33,18 +33,14 @@ class EagerValue:
 def note(tensor: Tensor, value: Tensor, dtype: DType | None) -> Tensor:
     """Gives `tensor`, which must be new, its eager value."""
     own = None if value is tensor else value  # Or it would be a reference cycle.
-    scope = "" if dtype is None else tf.get_current_name_scope()
-    tensor._tfdata_eager_value = own, dtype, scope
+    tensor._tfdata_eager_value = own, dtype
     return tensor
 
 
 def of(value: TensorLike) -> EagerValue | None:
-    if not isinstance(value, tensors.TENSOR_TYPES):
+    if not hasattr(value, "_tfdata_eager_value"):
         return None
-    own, dtype, scope = getattr(value, "_tfdata_eager_value", (None, None, None))
-    # TensorFlow's functions open a name scope. What they return is taken as it is.
-    if scope is None or not tf.get_current_name_scope().startswith(scope):
-        return None
+    own, dtype = value._tfdata_eager_value
     return EagerValue(value if own is None else own, dtype)
 
 

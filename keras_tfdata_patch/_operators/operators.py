@@ -7,6 +7,7 @@ calls the operator, its operands are promoted as `keras.ops` would promote them.
 
 import dataclasses
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from keras_tfdata_patch._dispatch import context, ops, scopes, tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._operators import dtypes, eager_values, operands
 from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._tracebacks import hide_own_frames
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -66,7 +68,12 @@ def promote(original: Function, attribute: str) -> Function:
         is_numeric = all(dtypes.kind_of(x) is not None for x in tensors.leaves(values))
         if not is_numeric or isinstance(values[-1], dict):
             return original(tensor, *others)
-        return _apply(op, values)
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        try:
+            return _apply(op, values, in_tensorflow=caller.startswith("tensorflow."))
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     return method
 
@@ -82,7 +89,7 @@ def _operand(value: Any) -> Any:
     return value.as_list() if isinstance(value, tf.TensorShape) and value else value
 
 
-def _apply(op: _Operator, values: tuple[Any, ...]) -> Any:
+def _apply(op: _Operator, values: tuple[Any, ...], in_tensorflow: bool) -> Any:
     leaves = tensors.leaves(values)
     dtype, is_number = _eager_dtype(op, leaves)
     if _follows_numpy_mode(op, leaves):
@@ -94,7 +101,8 @@ def _apply(op: _Operator, values: tuple[Any, ...]) -> Any:
         return eager_values.as_number(result) if is_number else result
     if getattr(result, "dtype", None) != tf.float64:
         return result
-    if is_number or (native.is_foreign and dtype != tf.float64):
+    # What one of TensorFlow's own functions returns is taken as it is.
+    if is_number or (native.is_foreign and dtype != tf.float64 and not in_tensorflow):
         return eager_values.note(result, result, None if is_number else dtype)
     return result
 

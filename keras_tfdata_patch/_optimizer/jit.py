@@ -10,7 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Graph, Op
-from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._datasets.user_calls import name_of
+from keras_tfdata_patch._dispatch import context, scopes
 from keras_tfdata_patch._optimizer import driver, internals, reading
 from keras_tfdata_patch._optimizer.summary import Summary
 from keras_tfdata_patch._patching import Function, around
@@ -86,7 +87,7 @@ def _call_compiled(fn: Callable[..., T], args: Any, kwargs: Any) -> T:
     finally:
         _thread.compiling = outer
     ops = graph.get_operations()[start:]
-    return driver.optimize(f"jit_compile({_name(fn)})", ops, outputs)
+    return driver.optimize(f"jit_compile({name_of(fn)})", ops, outputs)
 
 
 @around
@@ -94,6 +95,10 @@ def optimize_pipeline_function(
     original: Function, wrapper: Any, func: Function, *args: Any, **kwargs: Any
 ) -> None:
     status = internals.ag_ctx.control_status_ctx()
+
+    def named(*element: Any) -> Any:
+        with scopes.named(name_of(func)):
+            return optimized(*element)
 
     def optimized(*element: Any) -> Any:
         outputs = internals.tf_convert(func, status)(*element)
@@ -107,9 +112,9 @@ def optimize_pipeline_function(
         if not _default_is_on():
             reason = f"`{_SWITCH}` is 0"
             advice = [] if trace.is_optimized else [f"not optimised, because {reason}"]
-            driver.record(Summary(_name(func), reason, advice=advice))
+            driver.record(Summary(name_of(func), reason, advice=advice))
             return outputs
-        outputs = driver.optimize(_name(func), ops, outputs)
+        outputs = driver.optimize(name_of(func), ops, outputs)
         if trace.is_optimized:
             _leave_out_unused_ops(graph)
         return outputs
@@ -117,9 +122,8 @@ def optimize_pipeline_function(
     if internals.debug_mode.DEBUG_MODE:
         return original(wrapper, func, *args, **kwargs)
     # TensorFlow names the traced function after it.
-    optimized.__name__ = getattr(func, "__name__", type(func).__name__)
-    internals.autograph_artifact(optimized)
-    return original(wrapper, optimized, *args, **kwargs)
+    named.__name__ = getattr(func, "__name__", type(func).__name__)
+    return original(wrapper, internals.autograph_artifact(named), *args, **kwargs)
 
 
 def _leave_out_unused_ops(graph: Graph) -> None:
@@ -138,7 +142,3 @@ def _leave_out_unused_ops(graph: Graph) -> None:
         return [op for op in ops if op in used or op.type == "Placeholder"]
 
     graph.get_operations = get_operations
-
-
-def _name(fn: object) -> str:
-    return getattr(fn, "__name__", None) or getattr(fn, "name", type(fn).__name__)

@@ -20,6 +20,8 @@ class Example(NamedTuple):
 
 # Far apart, and divisible by the usual strides, patch sizes and window sizes.
 EXAMPLES = (Example(2, 224), Example(3, 448), Example(5, 96), Example(7, 192))
+# Divisible by none, so that the padding to a whole window is not 0 in all of them.
+ODD_EXAMPLE = Example(11, 211)
 
 #: The ops behind the operators of a `KerasTensor`, for use on Python numbers.
 _ARITHMETIC: dict[str, Function] = {

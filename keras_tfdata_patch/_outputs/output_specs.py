@@ -1,9 +1,9 @@
 """Shape inference that passes Python values through.
 
 No backend can say whether a Python number depends on an unknown dimension: one
-gives a symbol, one a stand-in size, one `None`. So a function that returns
-Python values is run again on examples of different sizes, and what differs
-between the runs is unknown.
+gives a symbol, one a stand-in size, one `None`. So a function that returns Python
+values is run on examples, which show the kind of each output. A number counts as
+known only if a TensorFlow graph, in which unknown sizes are tensors, gives it too.
 """
 
 import contextlib
@@ -123,14 +123,32 @@ def _infer(fn: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     if any(map(examples.is_unknown_number, leaves)):
         # As a tensor, a size could not be used in a shape.
         runs = _run_examples(fn, arguments, examples.replayed)
-        if len(runs) == 2:
-            return _merge([*runs, *_run_other_phase(fn, arguments, examples.replayed)])
+        if len(runs) >= 2:
+            runs += _run_other_phase(fn, arguments, examples.replayed)
+            return _with_numbers_proven(fn, arguments, _merge(runs))
     runs = _run(fn, arguments)
     if not any(map(_may_be_python, keras.tree.flatten(runs[0]))):
         return runs[0]
-    if any(isinstance(x, keras.KerasTensor) and None in x.shape for x in leaves):
-        runs += _run_examples(fn, arguments, examples.filled)
-    return _merge([*runs, *_run_other_phase(fn, arguments, lambda leaf, _: leaf)])
+    runs += _run_other_phase(fn, arguments, lambda leaf, _: leaf)
+    if not any(isinstance(x, keras.KerasTensor) and None in x.shape for x in leaves):
+        return _merge(runs)
+    runs += _run_examples(fn, arguments, examples.filled)
+    return _with_numbers_proven(fn, arguments, _merge(runs))
+
+
+def _with_numbers_proven(fn: Function, arguments: Nest, outputs: Nest) -> Any:
+    """Makes unknown each number that may be the same only in our examples."""
+    leaves = keras.tree.flatten(outputs)
+    proven: dict[int, Any] = {}
+    if any(type(leaf) in python_values.NUMBERS for leaf in leaves):
+        with contextlib.suppress(Exception):  # Then nothing is proven.
+            (run,) = _run(fn, arguments, _infer_in_graph)
+            proven = dict(enumerate(keras.tree.flatten(run)))
+    for index, leaf in enumerate(leaves):
+        is_number = type(leaf) in python_values.NUMBERS
+        if is_number and not python_values.same(leaf, proven.get(index)):
+            leaves[index] = Unknown(dtypes.of_python_value(leaf))
+    return keras.tree.pack_sequence_as(outputs, leaves)
 
 
 def _may_be_python(leaf: Any) -> bool:
@@ -140,7 +158,7 @@ def _may_be_python(leaf: Any) -> bool:
     return isinstance(leaf, Unknown) or python_values.is_python_value(leaf)
 
 
-def _run(fn: Function, arguments: Nest) -> list[Any]:
+def _run(fn: Function, arguments: Nest, infer: Function | None = None) -> list[Any]:
     """The outputs of `fn`, once for each time that the backend ran it."""
     seen = []
 
@@ -156,7 +174,7 @@ def _run(fn: Function, arguments: Nest) -> list[Any]:
             for leaf in _select(outputs, python_values.is_tensor)
         ]
 
-    specs = _infer_tensors(tensors_only, _select(arguments, is_dynamic))
+    specs = (infer or _infer_tensors)(tensors_only, _select(arguments, is_dynamic))
     return [
         keras.tree.map_structure(
             _from_symbol, _refill(run, python_values.is_tensor, specs)
@@ -227,7 +245,8 @@ def _run_examples(fn: Function, arguments: Nest, convert: Function) -> list[Any]
         for example in examples.EXAMPLES:
             yield from _try_runs(fn, arguments, convert, example)
 
-    return list(itertools.islice(runs(), 2))
+    odd = _try_runs(fn, arguments, convert, examples.ODD_EXAMPLE)
+    return [*itertools.islice(runs(), 2), *odd]
 
 
 def _run_other_phase(fn: Function, arguments: Nest, convert: Function) -> list[Any]:

@@ -6,7 +6,6 @@ The result is what the TensorFlow backend gives for scalars: one entry per
 batch, or a 0-d array if there was one batch.
 """
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -18,47 +17,42 @@ from keras_tfdata_patch._native import native
 from keras_tfdata_patch._outputs import python_values
 from keras_tfdata_patch._patching import Function, around
 
+#: An attribute of a model: the Python values that each of its outputs has had.
 _CODEBOOK = "_tfdata_codebook"
+#: The keys under which a step puts a scalar tensor, and the index of a Python value.
+_SCALAR, _VALUE = "_tfdata_scalar", "_tfdata_value_"
 
 
-@dataclasses.dataclass
-class _Codebook:
-    #: The values seen so far, by their position in the flattened outputs.
-    values: dict[int, list[Any]] = dataclasses.field(default_factory=dict)
-    #: The positions of scalar tensors, which were given a batch axis.
-    scalars: set[int] = dataclasses.field(default_factory=set)
+def _encode_leaf(model: Model, position: int, output: Any) -> Any:
+    if _is_scalar_tensor(output):
+        return {_SCALAR: keras.ops.reshape(output, (1,))}
+    if not python_values.is_python_value(output):
+        return output
+    seen = vars(model)[_CODEBOOK].setdefault(key := f"{_VALUE}{position}", [])
+    if not seen or not python_values.same(seen[-1], output):
+        seen.append(output)
+    return {key: keras.ops.full((1,), len(seen) - 1, dtype="int32")}
 
-    def encode(self, position: int, output: Any) -> Any:
-        if _is_scalar_tensor(output):
-            self.scalars.add(position)
-            return keras.ops.reshape(output, (1,))
-        if not python_values.is_python_value(output):
-            return output
-        seen = self.values.setdefault(position, [])
-        if not seen or not python_values.same(seen[-1], output):
-            seen.append(output)
-        return keras.ops.full((1,), len(seen) - 1, dtype="int32")
 
-    def decode(self, position: int, output: Any) -> Any:
-        if position in self.values:
-            codes = keras.ops.convert_to_numpy(output)
-            values = [self.values[position][code] for code in codes]
+def _decode(model: Model, outputs: Nest) -> Any:
+    def decode(part: Any) -> Any:
+        key = next(iter(part), None) if type(part) is dict else None
+        if key in vars(model)[_CODEBOOK]:
+            codes = keras.ops.convert_to_numpy(part[key])
+            values = [vars(model)[_CODEBOOK][key][code] for code in codes]
             if all(value is None for value in values):
-                return None
-            output = np.array(values)
-        elif position not in self.scalars:
-            return output
-        return output.reshape(()) if len(output) == 1 else output
+                return keras.tree.MAP_TO_NONE
+            part = {_SCALAR: np.array(values)}
+        elif key != _SCALAR:
+            return None  # Look inside it.
+        return part[_SCALAR].reshape(()) if len(part[_SCALAR]) == 1 else part[_SCALAR]
+
+    return keras.tree.traverse(decode, outputs)
 
 
 def _is_scalar_tensor(output: Any) -> bool:
     # The TensorFlow backend already stacks these.
     return native.is_foreign and native.is_tensor(output) and output.ndim == 0
-
-
-def _convert(convert: Function, outputs: Nest) -> Any:
-    leaves = enumerate(keras.tree.flatten(outputs))
-    return keras.tree.pack_sequence_as(outputs, [convert(*leaf) for leaf in leaves])
 
 
 def _encode(model: Model, outputs: Nest) -> Any:
@@ -67,9 +61,10 @@ def _encode(model: Model, outputs: Nest) -> Any:
         for leaf in keras.tree.flatten(outputs)
     ):
         return outputs
-    if _CODEBOOK not in model.__dict__:
-        model.__dict__[_CODEBOOK] = _Codebook()
-    return _convert(model.__dict__[_CODEBOOK].encode, python_values.plain(outputs))
+    model.__dict__.setdefault(_CODEBOOK, {})
+    outputs = python_values.plain(outputs)
+    leaves = [_encode_leaf(model, *x) for x in enumerate(keras.tree.flatten(outputs))]
+    return keras.tree.pack_sequence_as(outputs, leaves)
 
 
 @around
@@ -85,15 +80,13 @@ def decode_predictions(
     original: Function, model: Model, *args: Any, **kwargs: Any
 ) -> Any:
     outputs = original(model, *args, **kwargs)
-    codebook = vars(model).get(_CODEBOOK)
-    return outputs if codebook is None else _convert(codebook.decode, outputs)
+    return _decode(model, outputs) if _CODEBOOK in vars(model) else outputs
 
 
 @around
 def decode_for_callbacks(
     original: Function, callbacks: Any, batch: int, logs: Any = None
 ) -> None:
-    codebook = getattr(callbacks.model, _CODEBOOK, None)
-    if codebook is not None and logs and "outputs" in logs:
-        logs = {**logs, "outputs": _convert(codebook.decode, logs["outputs"])}
+    if hasattr(callbacks.model, _CODEBOOK) and logs and "outputs" in logs:
+        logs = {**logs, "outputs": _decode(callbacks.model, logs["outputs"])}
     original(callbacks, batch, logs)

@@ -119,6 +119,23 @@ def bookmark() -> Callable[[], None]:
     return go_back
 
 
+def portable_inputs(draws: list[Draw]) -> dict[Draw, Tensor]:
+    """Returns inputs for the draws of one function, the same in every process.
+
+    A generator that was given no seed has made one up, so its place stands in.
+    """
+    inputs, numbers = {}, Numbering(draws).numbers
+    for place, draw in enumerate(draws):
+        if (
+            generator := draw.owner.generator()
+        ) and generator._initial_seed is not None:
+            inputs[draw] = draw.as_input(numbers[draw])
+        else:
+            number = tf.constant(np.int64(generators.mix(None, place)))
+            inputs[draw] = captures.as_input(number, None)
+    return inputs
+
+
 class Numbering:
     """The draws of one dataset."""
 

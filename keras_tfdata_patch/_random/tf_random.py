@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Generator, Graph, Tensor
 from keras_tfdata_patch._compat import random_internals, tf_internals
+from keras_tfdata_patch._compat.keras_internals import global_seed_generator
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._dispatch.context import Trace
 from keras_tfdata_patch._patching import Function, around
@@ -72,7 +73,12 @@ def _is_keyed() -> bool:
     if not context.routing() or tf.executing_eagerly():
         return False
     trace = next((x for x in context.open_traces() if x.per_element), None)
-    return bool(trace and trace.in_pipeline and trace.gets_keys and trace.calls_keras)
+    is_wanted = trace and (trace.calls_keras or _keys_every_draw())
+    return bool(trace and is_wanted and trace.in_pipeline and trace.gets_keys)
+
+
+def _keys_every_draw() -> bool:
+    return any(trace.keys_every_draw for trace in context.open_traces())
 
 
 @around
@@ -107,9 +113,13 @@ def take_key(original: Function, name: str) -> Function:
         seed, seed2 = given.pop("seed", None), given.pop("seed2", None)
         if not (seed or seed2):  # Some ops of `tf.image` ignore the global seed.
             seed, seed2 = tf_internals.global_seed(), _Counted()
-        if seed is None:
+        if _keys_every_draw():  # The global seed is another in a worker process.
+            has_seed = not isinstance(seed2, _Counted)
+            generator = _new_generator(seed2) if has_seed else global_seed_generator()
+        elif seed is None:
             return original(*args, **kwargs)
-        generator = _generator_for(seed, seed2)
+        else:
+            generator = _generator_for(seed, seed2)
         with tf.name_scope(given.pop("name", None) or name):
             return _OPS[name][1](**given, seed=generator.next())
 
@@ -120,7 +130,8 @@ def take_key(original: Function, name: str) -> Function:
 def trace_apart(original: Function, *args: Any, **kwargs: Any) -> Any:
     """`make_function_context`, by which a `tf.function` finds an earlier trace."""
     found = original(*args, **kwargs)
-    return type(found)((found.context, __name__), *found[1:]) if _is_keyed() else found
+    apart = found.context, __name__, _keys_every_draw()
+    return type(found)(apart, *found[1:]) if _is_keyed() else found
 
 
 def _seeded_ops(graph: Graph) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import functools
 import operator
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -130,6 +131,23 @@ class Record(Dependency):
         held = vars(self._layer() or self)
         pairs = self._taken.items()
         return [name for name, old in pairs if _differ(old, held.get(name, old))]
+
+    def watch_settings(self) -> Callable[[], None]:
+        """Returns a function that raises if a setting has changed from now on."""
+        held = vars(self._layer() or self)
+        before = {name: _kept(held.get(name)) for name in self._taken}
+
+        def check() -> None:
+            for name in self.changed_attributes():
+                if _differ(before[name], held.get(name)):
+                    raise outdated(
+                        f"A callback has changed `{name}` of layer '{self.name}'",
+                        " Then call `fit` again, with `initial_epoch`. Or keep the "
+                        "value in a `keras.Variable`, and `assign` to it. That works "
+                        "in your own layers, `Dropout` and `GaussianNoise`.",
+                    )
+
+        return check
 
 
 def watch_attributes(original: Function) -> Function:

@@ -205,4 +205,4 @@ def test_a_graph_tensor_in_the_native_scope():
 @pytest.mark.parametrize("make", [layers.Normalization, lambda: layers.Dense(2)])
 def test_a_layer_that_is_built_for_unknown_channels(make):
     images = PNG.map(lambda png: tf.cast(tf.io.decode_png(png), "float32"))
-    assert "Keras's own code may need a size" in advice_on(images, make())
+    assert "may need a size that is unknown here" in advice_on(images, make())

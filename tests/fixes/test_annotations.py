@@ -394,10 +394,12 @@ def test_own_layers_keep_boxes_exact(policy):
         output = mapped(call, sample)
         assert output["images"].dtype.name == policy.removeprefix("mixed_")
         assert_array_equal(output["boxes"], sample["boxes"], strict=True)
-    images, boxes = sample.values()
-    for element in (images, boxes), {"gt_bboxes": boxes}:
-        output = mapped(lambda *x: keras.Sequential([same])(x), element)
-        assert_array_equal(tf.nest.flatten(output)[-1], boxes, strict=True)
+    output = mapped(keras.Sequential([same]), {"gt_bboxes": sample["boxes"]})
+    assert_array_equal(output["gt_bboxes"], sample["boxes"], strict=True)
+    # What has no name is cast, whatever its width.
+    assert (
+        len({x.dtype for x in mapped(lambda *x: same(x), tuple(sample.values()))}) == 1
+    )
 
 
 def test_a_sample_keeps_its_doubles():
@@ -466,12 +468,12 @@ def test_mixing_keeps_the_other_entries_of_boxes(batch_shape):
     boxes = {
         "boxes": np.broadcast_to(np.float32([1, 1, 3, 3]), (*ids.shape, 4)),
         "labels": ids,
-        "instance": ids,
+        "box_instance": ids,
         "image_id": np.ones(batch_shape),
     }
     sample = {"images": np.zeros((*batch_shape, 8, 8, 1)), "bounding_boxes": boxes}
     output = mapped(layers.MixUp(**XYXY), sample)["bounding_boxes"]
-    assert_array_equal(output["instance"], np.tile(ids, 2), strict=True)
+    assert_array_equal(output["box_instance"], np.tile(ids, 2), strict=True)
     assert_array_equal(output["image_id"], boxes["image_id"], strict=True)
 
 

@@ -23,10 +23,10 @@ def outcomes(fn, image, is_static=True, count=1):
 
 
 @each_size
-def test_random_crop_takes_the_centre_at_inference(is_static):
+def test_random_crop_takes_the_largest_window_at_inference(is_static):
     crop = layers.RandomCrop(2, 4)
     crops = outcomes(lambda x: crop(x, training=False), PHOTO, is_static, 3)
-    assert_array_equal(crops, [PHOTO[2:4, 2:6]] * 3)
+    assert_allclose(crops, [tf.image.resize(PHOTO[1:5], (2, 4))] * 3, atol=1e-4)
 
 
 @each_size
@@ -201,6 +201,6 @@ def test_a_layer_that_moves_no_pixel_passes_annotations_on(name):
 
 def test_the_eager_call_stays_keras_own_and_the_difference_is_named():
     crop = layers.RandomCrop(2, 2)
-    with pytest.raises(AssertionError, match=r"`RandomCrop`: .*not crop at inference"):
+    with pytest.raises(AssertionError, match=r"`RandomCrop`: .*no window at inference"):
         assert_matches_eager(lambda x: crop(x, training=False), PHOTO[None])
     assert eagerly(lambda x: crop(x, training=False), PHOTO).shape == PHOTO.shape

@@ -38,7 +38,7 @@ def private_attribute(node):
     """The name in `x._name` or `getattr(x, "_name")`, unless `x` is `self`."""
     if isinstance(node, ast.Attribute):
         owner, name = node.value, node.attr
-    elif isinstance(node, ast.Call) and re.match(r"[a-z]{3}attr\(", ast.unparse(node)):
+    elif isinstance(node, ast.Call) and re.fullmatch("...attr", ast.unparse(node.func)):
         owner, name = node.args[0], getattr(node.args[1], "value", None)
     else:
         return None

@@ -53,7 +53,7 @@ def test_iterator_goes_on_with_its_stream(name, folder, expected):
 def test_fit_goes_on_from_its_backup_on_the_same_backend(folder, expected, tmp_path):
     backup = shutil.copytree(folder / "backup", tmp_path / "backup")
     if NATIVE != "jax":
-        with pytest.raises(ValueError, match="it had `backend=jax`"):
+        with pytest.warns(UserWarning, match="had `backend=jax`.*from the weights"):
             programs.fit(backup)
         return
     losses = programs.fit(backup)

@@ -7,12 +7,15 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import Layer, TensorLike
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.layers import (
+    annotations,
     crops,
+    factors,
     geometry,
     mixing,
     pixel_values,
     precision,
     samples,
+    schedules,
 )
 from keras_tfdata_patch._graph_helpers import outputs_without_running
 from keras_tfdata_patch._patching import Function, Patch, around
@@ -65,6 +68,9 @@ def with_sizes_of_weights(
 PATCHES = (
     *samples.PATCHES,
     *precision.PATCHES,
+    *factors.PATCHES,
+    *schedules.PATCHES,
+    *annotations.PATCHES,
     *crops.PATCHES,
     *geometry.PATCHES,
     *mixing.PATCHES,

@@ -1,11 +1,19 @@
 """The entries of `"bounding_boxes"` that have a row for each box, and their padding."""
 
+import re
+from itertools import filterfalse
 from typing import Any
 
 import tensorflow as tf
 
-from keras_tfdata_patch._aliases import Nest, Tensor, TensorLike
+from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._graph_helpers.ragged_rows import is_ragged
+
+#: The names that COCO, Pascal VOC, TensorFlow Datasets and KerasHub give such entries.
+_PER_BOX = re.compile(
+    "box_.+|(boxe|classe)s|keypoints|(area|confidence|label|score|(track_)?id)s?"
+    "|(is_?)?(crowd|difficult|occluded|truncated)"
+)
 
 
 def are_boxes(value: Nest) -> bool:
@@ -14,15 +22,22 @@ def are_boxes(value: Nest) -> bool:
     return bool(tf.is_tensor(boxes) and boxes.shape.rank in (2, 3))
 
 
-def of(bounding_boxes: dict[str, Nest]) -> dict[str, Tensor]:
-    """The boxes, their labels, and any such entry as `"area"` or `"is_crowd"`."""
-    *batch, count, _ = bounding_boxes["boxes"].shape
+def with_axes(bounding_boxes: dict[str, Nest], least: int) -> dict[str, Tensor]:
+    """Returns the entries that are tensors with at least `least` axes."""
+    pairs = bounding_boxes.items()
+    return {k: x for k, x in pairs if tf.is_tensor(x) and (x.shape.rank or 0) >= least}
 
-    def has_rows(x: Nest) -> bool:
-        has_axis = tf.is_tensor(x) and (x.shape.rank or 0) > len(batch)
-        return bool(has_axis and x.shape[len(batch)] in (None, count))
 
-    return {k: x for k, x in bounding_boxes.items() if k == "labels" or has_rows(x)}
+def of(bounding_boxes: dict[str, Nest], layer: Layer) -> dict[str, Tensor]:
+    """Returns the entries of a batch that have a row for each box, by their names."""
+    entries = with_axes(bounding_boxes, 2)
+    for key in filterfalse(_PER_BOX.fullmatch, entries):
+        raise ValueError(
+            f"Layer '{layer.name}' adds or drops boxes, and cannot tell whether "
+            f"'{key}' has a row for each box. If it has, name it 'box_{key}'. If not, "
+            "move it out of 'bounding_boxes'."
+        )
+    return entries
 
 
 def signed(labels: TensorLike) -> TensorLike:

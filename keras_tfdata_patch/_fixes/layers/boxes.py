@@ -1,4 +1,4 @@
-"""Moves boxes by the transform that moved the pixels.
+"""Moves boxes and points by the transform that moved the pixels.
 
 A transform is a batch of 3 by 3 matrices. Like those of `affine_transform`, each
 takes a point `(x, y, 1)` of the output to its source in the input. Unlike those,
@@ -6,6 +6,7 @@ it measures from the edge of the image, as boxes do, and not from the centre of
 the first pixel.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -74,6 +75,9 @@ def move(
     own = layer.bounding_box_format
     given = tf.cast(as_tensor(bounding_boxes["boxes"]), tf.float32)
     corners = tf.cast(convert(given, own, "xyxy"), tf.float64) * _unit(own, size)
+    if "keypoints" in bounding_boxes:
+        points = move_points(bounding_boxes["keypoints"], transforms)
+        bounding_boxes = bounding_boxes | {"keypoints": points}
     transforms = [x[:, None] if given.shape.rank == 3 else x for x in transforms]
 
     frame = _frame(new_size)
@@ -85,6 +89,24 @@ def move(
     is_left = tf.ensure_shape(is_left, given.shape[:-1])
     labels = _one_for_each(given, as_tensor(bounding_boxes["labels"]), layer)
     return {**bounding_boxes, "boxes": moved, "labels": _marked(labels, is_left)}
+
+
+def move_points(points: TensorLike, transforms: Sequence[Tensor]) -> Tensor:
+    """Moves the first two columns, `x` and `y` in pixels, even out of the image."""
+    points = as_tensor(points)
+    if not points.shape.rank or points.shape[-1] in (0, 1):
+        raise ValueError(
+            "'keypoints' must have `x` and `y` in their first two columns, as in the "
+            f"shape `(count, 2)`. Received the shape {points.shape}."
+        )
+    forward = tf.linalg.inv(functools.reduce(tf.matmul, transforms))
+    # A row of matrices for each image, or one for all.
+    forward = tf.reshape(forward, [-1, *[1] * max(points.shape.rank - 2, 0), 3, 3])
+    wide = tf.cast(points, tf.float64)
+    moved = tf.reduce_sum(forward[..., :2] * wide[..., None, :2], -1) + forward[..., 2]
+    place = tf.reshape(moved[..., :2] / moved[..., 2:], tf.shape(wide[..., :2]))
+    moved = tf.ensure_shape(tf.concat([place, wide[..., 2:]], -1), points.shape)
+    return tf.cast(moved, tf.float64 if points.dtype == tf.float64 else tf.float32)
 
 
 def convert(boxes: TensorLike, source: str, target: str) -> Tensor:

@@ -45,8 +45,10 @@ def _fits(layer: Layer, size: Size) -> Any:
     return _pick(size[0] >= layer.height, size[1] >= layer.width, False)
 
 
-def _window(layer: Layer, size: Size) -> list[Any]:
-    """The size of what a crop keeps. Of a small image, that is then enlarged."""
+def _window(layer: Layer, size: Size, training: Any) -> list[Any]:
+    """The size of what a crop keeps, which is then resized to the layer's own."""
+    if isinstance(layer, keras.layers.RandomCrop) and not training:
+        return _largest_window(layer, size)
     fits = _fits(layer, size)
     sides = zip((layer.height, layer.width), _largest_window(layer, size), strict=True)
     return [_pick(fits, target, largest) for target, largest in sides]
@@ -56,17 +58,32 @@ def _central(size: Size, window: Size) -> list[Any]:
     return [(whole - part) // 2 for whole, part in zip(size, window, strict=True)]
 
 
-def _start_of(layer: Layer, size: Size, transformation: Any) -> Size:
-    if isinstance(layer, keras.layers.RandomCrop):
-        return tuple(transformation)
-    return _central(size, _window(layer, size))
+def _padded(layer: Layer, size: Size) -> list[Any]:
+    """`resize` pads both ends alike, so it leaves an odd pixel out."""
+    sides = zip(size, _other_sides(layer, size), strict=True)
+    return [_pick(side > own, side - (side - own) % 2, own) for own, side in sides]
+
+
+def window_of(
+    layer: Layer, size: Size, transformation: Any, training: Any
+) -> tuple[Size, Size]:
+    """Returns the start and the size of what a crop or `Resizing` shows of an image."""
+    if not isinstance(layer, keras.layers.Resizing):
+        window = _window(layer, size, training)
+    elif layer.crop_to_aspect_ratio:
+        window = _largest_window(layer, size)
+    else:
+        window = _padded(layer, size) if layer.pad_to_aspect_ratio else list(size)
+    if isinstance(layer, keras.layers.RandomCrop) and training:
+        return [tf.cast(as_tensor(x), tf.int32) for x in transformation], window
+    return _central(size, window), window
 
 
 def draw_start(
     _: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
     size = layout.size_of(as_tensor(images_of(data)), layer.data_format)
-    start, fits = _central(size, _window(layer, size)), _fits(layer, size)
+    start, fits = _central(size, _window(layer, size, training)), _fits(layer, size)
     room = size[0] - layer.height, size[1] - layer.width
     if training and (tf.is_tensor(fits) or fits):
         seed = layer.generator if seed is None else seed
@@ -80,10 +97,12 @@ def draw_start(
     return transformation
 
 
-def _crop(layer: Layer, x: Tensor, transformation: Any, interpolation: str) -> Tensor:
+def _crop(
+    layer: Layer, x: Tensor, transformation: Any, training: Any, interpolation: str
+) -> Tensor:
     data_format, target = layer.data_format, (layer.height, layer.width)
     size = layout.size_of(x, data_format)
-    start, window = _start_of(layer, size, transformation), _window(layer, size)
+    start, window = window_of(layer, size, transformation, training)
     x = layout.window_of(x, data_format, start, window)
     if not any(map(tf.is_tensor, window)) and tuple(window) == target:
         return x
@@ -100,7 +119,7 @@ def crop_images(
     training: Any = True,
 ) -> Any:
     images = tf.cast(as_tensor(images), layer.compute_dtype)
-    return _crop(layer, images, transformation, "bilinear")
+    return _crop(layer, images, transformation, training, "bilinear")
 
 
 def crop_masks(
@@ -110,44 +129,8 @@ def crop_masks(
     transformation: Any = None,
     training: Any = True,
 ) -> Any:
-    return _crop(layer, as_tensor(segmentation_masks), transformation, "nearest")
-
-
-def crop_boxes(
-    _: Function,
-    layer: Layer,
-    bounding_boxes: Nest,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
-    if isinstance(layer, keras.layers.RandomCrop):
-        size = transformation.input_size
-    else:
-        size = layout.size_in(transformation["input_shape"], layer.data_format)
-    start, target = _start_of(layer, size, transformation), (layer.height, layer.width)
-    transform = boxes.of_window(start, _window(layer, size), target)
-    return boxes.move(layer, bounding_boxes, [transform], size, target)
-
-
-def resize_boxes(
-    _: Function,
-    layer: Layer,
-    bounding_boxes: Nest,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
-    window = size = transformation
-    if layer.crop_to_aspect_ratio:
-        window = _largest_window(layer, size)
-    elif layer.pad_to_aspect_ratio:
-        # `resize` pads both ends alike, so it leaves an odd pixel out.
-        sides = zip(size, _other_sides(layer, size), strict=True)
-        window = [
-            _pick(side > own, side - (side - own) % 2, own) for own, side in sides
-        ]
-    target = layer.height, layer.width
-    transform = boxes.of_window(_central(size, window), window, target)
-    return boxes.move(layer, bounding_boxes, [transform], size, target)
+    masks = as_tensor(segmentation_masks)
+    return _crop(layer, masks, transformation, training, "nearest")
 
 
 def keep_max_number(
@@ -157,7 +140,7 @@ def keep_max_number(
     transformation: Any,
     training: Any = True,
 ) -> Any:
-    entries, limit = box_entries.of(bounding_boxes), layer.max_number
+    entries, limit = box_entries.of(bounding_boxes, layer), layer.max_number
     given, own = entries["boxes"], layer.bounding_box_format
     corners = boxes.convert(given, own, "xyxy")
     is_box = boxes.has_area(corners)[..., 0]
@@ -174,7 +157,7 @@ PATCHES = (
         "get_random_transformation",
         draw_start,
         "It keeps one place unless both sides have room, cuts the wrong window from "
-        "a small image, and does not crop at inference.",
+        "a small image, and takes no window at inference.",
     ),
     method_patch(
         "CenterCrop RandomCrop",
@@ -189,19 +172,6 @@ PATCHES = (
         crop_masks,
         "Masks need the window of their images.",
         like_eager=True,
-    ),
-    method_patch(
-        "CenterCrop RandomCrop",
-        "transform_bounding_boxes",
-        crop_boxes,
-        "It moves padding, and `RandomCrop` misplaces relative boxes and those of a "
-        "small image, and keeps the labels of boxes that have gone.",
-    ),
-    method_patch(
-        "Resizing",
-        "transform_bounding_boxes",
-        resize_boxes,
-        "It zeroes padding, and rounds the margins of boxes unlike those of pixels.",
     ),
     method_patch(
         "MaxNumBoundingBoxes",

@@ -6,24 +6,48 @@ from keras_tfdata_patch._aliases import Layer
 from keras_tfdata_patch._fixes.layers.methods import is_one_of
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
 from keras_tfdata_patch._fixes.registry import note_mend
+from keras_tfdata_patch._patching import Function, Patch, around
+
+#: They keep `0.2` as a pair from their lowest bound, which loses what was meant.
+_FORGET_NUMBER = ("keras.layers:RandomContrast", "keras.layers:RandomPosterization")
 
 
-def _documented_range(layer: Layer) -> tuple[Any, Any]:
-    low, high = layer.factor
-    if is_one_of(layer, "RandomColorDegeneration RandomSaturation"):
-        return max(low, 0), max(high, 0)
-    # Only the constructor's arguments tell `0.2` from `(0, 0.2)`.
-    given = layer._auto_config.config.get("factor") if layer._auto_config else None
-    return (high, high) if given == high else (low, high)
+@around
+def _keep_number(original: Function, layer: Layer, factor: Any) -> None:
+    original(layer, factor)
+    vars(layer)["_tfdata_factor"] = factor
+
+
+def _single_number(layer: Layer) -> float | None:
+    """Returns the `factor` that the layer was given, if that was one number."""
+    given = getattr(layer, "_tfdata_factor", None)
+    if given is None and layer._auto_config:  # It was made before the import.
+        given = layer._auto_config.config.get("factor")
+    return given if given == layer.factor[1] else None
+
+
+@around
+def _get_config(original: Function, layer: Layer) -> dict[str, Any]:
+    number = _single_number(layer)
+    return original(layer) | ({} if number is None else {"factor": number})
 
 
 def with_documented_range(layer: Layer) -> Any:
-    names = "RandomColorDegeneration RandomContrast RandomPosterization"
-    if not is_one_of(layer, f"{names} RandomSaturation"):
+    if is_one_of(layer, "RandomColorDegeneration RandomSaturation"):
+        factor = tuple(max(end, 0) for end in layer.factor)
+    elif is_one_of(layer, "RandomContrast RandomPosterization"):
+        number = _single_number(layer)
+        factor = tuple(layer.factor) if number is None else (number, number)
+    else:
         return layer
-    factor = _documented_range(layer)
     if factor == tuple(layer.factor):
         return layer
     fault = f"It takes its `factor` for {tuple(layer.factor)}, and documents {factor}."
     note_mend(layer.__class__.__name__, fault)
     return StandIn(layer, factor=factor)
+
+
+PATCHES = (
+    Patch(_FORGET_NUMBER, "_set_factor", _keep_number, "It forgets a single number."),
+    Patch(_FORGET_NUMBER, "get_config", _get_config, "A copy would get another range."),
+)

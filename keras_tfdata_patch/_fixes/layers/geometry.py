@@ -22,7 +22,9 @@ def draw_each_axis(
     original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
     transformation = original(layer, data, training, seed)
-    if training and layer.mode == _BOTH_AXES:
+    # A subclass decides by the one entry that Keras has, so it gets no second draw.
+    author = next(c for c in layer.__class__.__mro__ if original.__name__ in vars(c))
+    if training and layer.mode == _BOTH_AXES and author is keras.layers.RandomFlip:
         transformation["vertical"] = original(layer, data, training, seed)["flips"]
     return transformation
 
@@ -111,23 +113,16 @@ def steps_of(layer: Layer, transformation: Any) -> list[list[tuple[Any, Layer, A
     return [[(index == i, *part) for i, *part in warps] for index in chosen if warps]
 
 
-def warp_boxes(
-    _: Function,
-    layer: Layer,
-    bounding_boxes: Nest,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
-    transforms = []
-    for warps in steps_of(layer, transformation) if training else ():
+def transforms_of(layer: Layer, transformation: Any) -> tuple[list[Tensor], list[Any]]:
+    """Returns the transform of each step that a layer takes, and the images' size."""
+    transforms, size = [], []
+    for warps in steps_of(layer, transformation):
         transform = tf.eye(3, dtype=tf.float64)
         for is_taken, part, drawn in warps:
             own, size = _transform_of(part, drawn)
             transform = tf.where(is_taken, own, transform)
         transforms.append(transform)
-    if not transforms:
-        return bounding_boxes
-    return boxes.move(layer, bounding_boxes, transforms, size)
+    return transforms, size
 
 
 def perspective_corners(
@@ -217,13 +212,6 @@ PATCHES = (
         like_eager=True,
     ),
     method_patch(
-        WARPS,
-        "transform_bounding_boxes",
-        warp_boxes,
-        "It moves boxes by other sums than pixels, which miss for some formats, sizes "
-        "and slanted edges, and it moves padding.",
-    ),
-    method_patch(
         "RandomPerspective",
         "get_random_transformation",
         perspective_corners,
@@ -249,11 +237,5 @@ PATCHES = (
         "transform_segmentation_masks",
         distort_masks,
         "It distorts masks unlike their images, and clips them to `value_range`.",
-    ),
-    method_patch(
-        "RandAugment",
-        "transform_bounding_boxes",
-        warp_boxes,
-        "It moves boxes in another order than pixels, and once for a repeated step.",
     ),
 )

@@ -28,6 +28,7 @@ def method_patch(
     reason: str,
     like_eager: bool = False,
     needed: bool = True,
+    in_data_layers: bool = False,
 ) -> Patch:
     """A row that calls `fix(original, layer, ...)` in place of the method.
 
@@ -39,16 +40,21 @@ def method_patch(
         reason: Keras's fault. `assert_matches_eager` quotes it.
         like_eager: The fix changes no result of the eager call.
         needed: False if this release of Keras can do without it.
+        in_data_layers: The fix uses only `keras.ops`, and also runs natively inside
+            a `DataLayer`.
     """
 
     @functools.wraps(fix)
     def in_graph(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
-        if not context.in_non_native_graph():
+        is_native_use = in_data_layers and context.thread.in_data_layer
+        if not (is_native_use or context.in_non_native_graph()):
             return original(layer, *args, **kwargs)
         if not like_eager:
             note_mend(layer.__class__.__name__, reason)
         return fix(original, layer, *args, **kwargs)
 
     owners = tuple(f"keras.layers:{name}" for name in layers.split())
-    row = Patch(owners, method, around(in_graph), reason, while_tracing=True)
+    row = Patch(
+        owners, method, around(in_graph), reason, while_tracing=not in_data_layers
+    )
     return dataclasses.replace(row, replaces=_known_code.replaces(fix), needed=needed)

@@ -80,9 +80,9 @@ def paste_masks(
     return tf.ensure_shape(tf.where(patch, other, masks), masks.shape)
 
 
-def _rows(bounding_boxes: Nest, order: Tensor) -> Nest:
+def _rows(layer: Layer, bounding_boxes: Nest, order: Tensor) -> Nest:
     """The boxes of each image in `order`, with all entries that are one per box."""
-    entries, order = box_entries.of(bounding_boxes), tf.reshape(order, [-1])
+    entries, order = box_entries.of(bounding_boxes, layer), tf.reshape(order, [-1])
     return {key: tf.gather(x, order) for key, x in entries.items()}
 
 
@@ -107,7 +107,7 @@ def mix_boxes(
         return bounding_boxes
     others = tf.cast(as_tensor(transformation["permutation_order"]), tf.int32)
     order = tf.stack([tf.range(shape_of(others)[0]), others], axis=1)
-    return bounding_boxes | _joined(_rows(bounding_boxes, order), order)
+    return bounding_boxes | _joined(_rows(layer, bounding_boxes, order), order)
 
 
 def tile_boxes(
@@ -127,7 +127,7 @@ def tile_boxes(
     transform = boxes.along_axes((1, 1), tf.unstack(starts, 2, axis=-1)[::-1])
     order = as_tensor(transformation["permutation_order"])
     tiles = boxes.move(
-        layer, _rows(bounding_boxes, order), [transform], (height, width)
+        layer, _rows(layer, bounding_boxes, order), [transform], (height, width)
     )
     return bounding_boxes | _joined(tiles, order)
 

@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
+from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers.factors import with_documented_range
 from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
@@ -34,12 +35,14 @@ def _lookup_tables(counts: Tensor) -> Tensor:
 
 
 def equalize(
-    _: Function,
+    original: Function,
     layer: Layer,
     images: TensorLike,
     transformation: Any = None,
     training: Any = True,
 ) -> Any:
+    if not context.routing():
+        return keras.ops.concatenate([original(layer, x[None], None) for x in images])
     batch, restore = layout.as_batch(as_tensor(images), layer.data_format)
     batch = _rescale(tf.cast(batch, tf.float32), layer.value_range, (0, 255))
     count, _, _, channels = shape_of(batch)
@@ -63,8 +66,10 @@ def equalize(
 def with_channels_last(
     original: Function, layer: Layer, images: TensorLike, *args: Any, **kwargs: Any
 ) -> Any:
-    batch, restore = layout.as_batch(as_tensor(images), layer.data_format)
-    return restore(original(layer, batch, *args, **kwargs))
+    if layer.data_format == "channels_last":
+        return original(layer, images, *args, **kwargs)
+    outputs = original(layer, keras.ops.moveaxis(images, -3, -1), *args, **kwargs)
+    return keras.ops.moveaxis(outputs, -1, -3)
 
 
 def with_mended_parts(
@@ -122,42 +127,49 @@ PATCHES = (
         "transform_images",
         equalize,
         "It takes one histogram for a whole batch, and does nothing at inference.",
+        in_data_layers=True,
     ),
     method_patch(
         "AutoContrast",
         "transform_images",
         with_channels_last,
         "With channels first, it stretches each column and not each channel.",
+        in_data_layers=True,
     ),
     method_patch(
         "RandomColorJitter",
         "transform_images",
         with_mended_parts,
         "Its parts ignore its `data_format`, and misread a single factor.",
+        in_data_layers=True,
     ),
     method_patch(
         "RandomSaturation",
         "transform_images",
         saturate,
         "It lets the saturation pass 1, so that pixels leave `value_range`.",
+        in_data_layers=True,
     ),
     method_patch(
         "RandomInvert",
         "transform_images",
         invert,
         "Pixels leave a `value_range` that does not start at 0.",
+        in_data_layers=True,
     ),
     method_patch(
         "Solarization",
         "get_random_transformation",
         draw_levels,
         "It scales the upper ends of its factors to 255, but not the lower ones.",
+        in_data_layers=True,
     ),
     method_patch(
         "RandomGrayscale",
         "get_random_transformation",
         draw_for_images,
         "It refuses a sample.",
+        in_data_layers=True,
         like_eager=True,
     ),
     method_patch(

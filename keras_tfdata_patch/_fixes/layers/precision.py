@@ -9,19 +9,15 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import keras
-import tensorflow as tf
-
 from keras_tfdata_patch._aliases import Layer, Nest, TensorLike
 from keras_tfdata_patch._dispatch import hooks, tensors
-from keras_tfdata_patch._fixes.images.layout import channel_axis
 from keras_tfdata_patch._fixes.layers.methods import is_one_of
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
 from keras_tfdata_patch._fixes.registry import note_mend
 from keras_tfdata_patch._patching import Function, Patch, around
 
 _HALVES = ("float16", "bfloat16")
-_BOXES = re.compile(r"(.*_)?b?box(es)?(_.*)?")
+_BOXES = re.compile(r"(.*_)?(b?box(es)?|keypoints)(_.*)?")
 #: They draw positions in the compute dtype, and move boxes or weigh labels by them.
 _DRAW_POSITIONS = "CutMix RandomErasing RandomPerspective RandomShear"
 
@@ -31,7 +27,7 @@ _spared: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar(
 
 
 def _annotations(value: Nest) -> Iterator[TensorLike]:
-    """Finds the annotations of samples, and boxes that go by that name elsewhere."""
+    """Finds the annotations of samples, and what is named for boxes or keypoints."""
     if isinstance(value, Mapping):
         named = {key for key in value if _BOXES.fullmatch(str(key))}
         named |= {"labels"} if named else set()
@@ -43,17 +39,6 @@ def _annotations(value: Nest) -> Iterator[TensorLike]:
             yield from _annotations(entry)
 
 
-def _unnamed_boxes(layer: Layer, arguments: Nest) -> list[TensorLike]:
-    """Rows of four numbers for each image, as in `(images, boxes)`."""
-    runs_own_code = keras.layers.Lambda | keras.layers.Pipeline | keras.Sequential
-    if type(layer).__module__[:6] == "keras." and not isinstance(layer, runs_own_code):
-        return []
-    leaves = [x for x in tensors.leaves(arguments) if tf.is_tensor(x)]
-    shapes = [x.shape for x in leaves if x.shape.rank in (3, 4)]
-    ranks = {len(shape) - 1 for shape in shapes if shape[channel_axis(None)] in (1, 3)}
-    return [x for x in leaves if x.shape.rank in ranks and x.shape[-1] == 4]
-
-
 @around
 def spare_annotations(
     original: Function, call: Function, layer: Layer, args: Any, kwargs: Any
@@ -63,10 +48,7 @@ def spare_annotations(
     arguments = dict(zip(names, args, strict=False)) | kwargs
     # A parameter named `images` does not make a sample of the other arguments.
     arguments[""] = arguments.pop("images", None), args
-    spared = list(_annotations(arguments))
-    if layer.compute_dtype in _HALVES:
-        spared += _unnamed_boxes(layer, arguments)
-    token = _spared.set(frozenset(map(id, spared)))
+    token = _spared.set(frozenset(map(id, _annotations(arguments))))
     try:
         return original(call, layer, args, kwargs)
     finally:

@@ -6,21 +6,34 @@ A sample is a dictionary with `"images"`. Its other entries are its annotations.
 import functools
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Nest, Tensor
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes import internals
 from keras_tfdata_patch._fixes.images import colors, layout
-from keras_tfdata_patch._fixes.layers import box_entries, factors, precision
+from keras_tfdata_patch._fixes.layers import (
+    annotations,
+    box_entries,
+    factors,
+    precision,
+)
 from keras_tfdata_patch._fixes.layers.methods import is_one_of
+from keras_tfdata_patch._fixes.layers.stand_in import StandIn
 from keras_tfdata_patch._fixes.registry import note_mend
-from keras_tfdata_patch._graph_helpers import checked, shape_of, sizes_are_equal
+from keras_tfdata_patch._graph_helpers import (
+    as_tensor,
+    between,
+    checked,
+    shape_of,
+    sizes_are_equal,
+)
 from keras_tfdata_patch._graph_helpers import ragged_images as ragged
 from keras_tfdata_patch._graph_helpers.ragged_rows import is_ragged, unpadded
 from keras_tfdata_patch._patching import Function, Patch, around
 
-_BOXES, _MASKS = "bounding_boxes", "segmentation_masks"
+_BOXES, _MASKS, _POINTS = "bounding_boxes", "segmentation_masks", "keypoints"
 _PICTURES = ("images", _MASKS)
 _MIX_IMAGES = "CutMix MixUp Mosaic"
 #: They measure their transforms in the pixels of the image.
@@ -31,37 +44,84 @@ _COUNT_FRACTIONS = "Mosaic RandomFlip RandomShear RandomZoom Resizing"
 
 @around
 def call(original: Function, layer: Layer, data: Nest, training: Any = True) -> Any:
-    if not context.in_non_native_graph():
+    in_graph = context.in_non_native_graph()
+    if not (in_graph or context.thread.in_data_layer):
         return original(layer, data, training)
-    caller = precision.with_exact_annotations(factors.with_documented_range(layer))
-    on_dense = functools.partial(original, caller, training=training)
+    if not isinstance(data, dict):  # Keras treats it as the images of a sample.
+        call_layer = functools.partial(_call_on_images, original)
+        return _call(call_layer, layer, {"images": data}, training)["images"]
+    return _call(original, layer, data, training)
+
+
+def _call_on_images(
+    original: Function, layer: Layer, sample: Nest, training: Any
+) -> Any:
+    return {"images": original(layer, sample["images"], training)}
+
+
+def _call(original: Function, layer: Layer, sample: Nest, training: Any) -> Any:
+    caller = factors.with_documented_range(layer)
+    if not context.routing():
+        images = keras.ops.cast(sample["images"], layer.compute_dtype)
+        on_dense = functools.partial(original, caller, training=training)
+        return _call_with_masks(on_dense, layer, sample | {"images": images})
+    caller = precision.with_exact_annotations(caller)
+    on_dense = functools.partial(_call_with_keypoints, original, caller, training)
+    on_dense = functools.partial(_call_with_masks, on_dense, layer)
     token = colors.hues_are_wrapped.set(type(layer).__module__.startswith("keras."))
     try:
-        if isinstance(data, dict):
-            with_masks = functools.partial(_call_with_masks, on_dense, layer)
-            return _call_on_sample(with_masks, layer, data)
-        sample = _call_on_sample(
-            lambda one: {"images": on_dense(one["images"])}, layer, {"images": data}
-        )
-        return sample["images"]
+        return _call_on_sample(on_dense, layer, sample)
     finally:
         colors.hues_are_wrapped.reset(token)
 
 
+def _call_with_keypoints(
+    original: Function, layer: Layer, training: Any, sample: dict[str, Nest]
+) -> Any:
+    images, drawn = sample["images"], []
+
+    def draw(*args: Any, **kwargs: Any) -> Any:
+        drawn.append(layer.get_random_transformation(*args, **kwargs))
+        return drawn[-1]
+
+    # The transformation of `RandomCrop` lacks the size, which its boxes need.
+    if _BOXES in sample and isinstance(layer, keras.layers.RandomCrop):
+        layer = StandIn(layer, image_size=layout.size_of(images, layer.data_format))
+    if box_entries.are_boxes(sample.get(_BOXES)) and is_one_of(
+        layer, "MaxNumBoundingBoxes"
+    ):
+        box_entries.of(sample[_BOXES], layer)  # Before Keras's checks, which say less.
+    if _POINTS not in sample:
+        return original(layer, sample, training)
+    outputs = original(StandIn(layer, get_random_transformation=draw), sample, training)
+    points = annotations.move_keypoints(
+        layer, sample[_POINTS], images, *drawn, training
+    )
+    return outputs | {_POINTS: points}
+
+
 def _call_with_masks(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -> Any:
     images, masks = sample["images"], sample.get(_MASKS)
-    if not isinstance(masks, tf.Tensor) or images.shape.rank not in (3, 4):
+    rank = getattr(masks, "ndim", None)
+    if rank is None or images.ndim not in (3, 4):
         return on_dense(sample)
     axis = layout.channel_axis(layer.data_format)
-    is_flat = masks.shape.rank == images.shape.rank - 1
-    if is_flat:
+    if rank == images.ndim - 1:
         fault = "It takes a batch of masks that have no channel axis for one mask."
         note_mend(type(layer).__name__, fault)
-        masks = tf.expand_dims(masks, axis)
-    if masks.shape.rank == images.shape.rank:
-        masks = _with_size_checked(images, masks, layer)
-    outputs = on_dense(sample | {_MASKS: masks})
-    return outputs | {_MASKS: tf.squeeze(outputs[_MASKS], axis)} if is_flat else outputs
+        masks = keras.ops.expand_dims(masks, axis)
+        outputs = _call_with_masks(on_dense, layer, sample | {_MASKS: masks})
+        return outputs | {_MASKS: keras.ops.squeeze(outputs[_MASKS], axis)}
+    if rank != images.ndim or not context.routing():
+        return on_dense(sample)
+    masks = _with_size_checked(images, as_tensor(masks), layer)
+    if masks.shape[axis]:
+        return on_dense(sample | {_MASKS: masks})
+    # A photo may have no instances, and some kernels refuse to have no channels.
+    count, widths = shape_of(masks)[axis], [[0, 0]] * rank
+    widths[axis] = [0, tf.maximum(1 - count, 0)]
+    outputs = on_dense(sample | {_MASKS: tf.pad(masks, widths)})
+    return outputs | {_MASKS: between(outputs[_MASKS], 0, count, axis)}
 
 
 def _with_size_checked(images: Tensor, masks: Tensor, layer: Layer) -> Tensor:
@@ -83,6 +143,14 @@ def _with_size_checked(images: Tensor, masks: Tensor, layer: Layer) -> Tensor:
 
 
 def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -> Any:
+    if is_ragged(points := sample.get(_POINTS)):
+        outputs = _call_on_sample(
+            on_dense, layer, sample | {_POINTS: points.to_tensor()}
+        )
+        moved = tf.RaggedTensor.from_tensor(
+            outputs[_POINTS], points.nested_row_lengths()
+        )
+        return outputs | {_POINTS: points.with_flat_values(moved.flat_values)}
     boxes: Any = sample.get(_BOXES)
     if not box_entries.are_boxes(boxes):
         return _call_on_pictures(on_dense, layer, sample)
@@ -90,7 +158,7 @@ def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -
     if sample["images"].shape.rank != 3:
         return _call_on_pictures(on_dense, layer, sample | {_BOXES: boxes})
     # Keras gives the boxes and labels of a single image a batch axis, but no others.
-    others = box_entries.of(boxes).keys() - {"boxes", "labels"}
+    others = box_entries.with_axes(boxes, 1).keys() - {"boxes", "labels"}
     boxes |= {key: boxes[key][None] for key in others}
     outputs = _call_on_pictures(on_dense, layer, sample | {_BOXES: boxes})
     moved = outputs[_BOXES]
@@ -106,11 +174,13 @@ def _call_on_pictures(on_dense: Function, layer: Layer, sample: dict[str, Nest])
         return on_dense(sample | tf.nest.map_structure(ragged.dense, pictures))
     if is_one_of(layer, _MIX_IMAGES):
         return _call_on_equal_sizes(on_dense, layer, sample)
-    batch = pictures | {key: sample[key] for key in sample.keys() & {"labels"}}
+    batch = pictures | {key: sample[key] for key in sample.keys() & {"labels", _POINTS}}
     if _BOXES not in sample:
         return sample | ragged.map_images(on_dense, batch)
     boxes = sample[_BOXES]
-    batch[_BOXES] = box_entries.of(boxes) if box_entries.are_boxes(boxes) else boxes
+    batch[_BOXES] = (
+        box_entries.with_axes(boxes, 2) if isinstance(boxes, dict) else boxes
+    )
     outputs = ragged.map_images(on_dense, batch)
     return sample | outputs | {_BOXES: boxes | outputs[_BOXES]}
 
@@ -140,7 +210,7 @@ PATCHES = (
         "call",
         call,
         reason="It refuses ragged images, misreads masks with no channel axis and "
-        "a single `factor`, and computes annotations in half precision.",
-        while_tracing=True,
+        "a single `factor`, leaves keypoints behind, and computes annotations in half "
+        "precision. In an eager call it computes in the dtype of integer images.",
     ),
 )
