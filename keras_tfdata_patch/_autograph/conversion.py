@@ -46,7 +46,7 @@ def call_or_convert(original: Function, op: Any, /, *args: Any, **kwargs: Any) -
         return original(op, *args, **kwargs)
     # Or each layer around it would double the runs, with its own second one.
     outermost = context.open_traces()[-1:]
-    converted = _converted.setdefault(*outermost, set()) if outermost else set()
+    converted = _converted.setdefault(outermost[0], set()) if outermost else set()
     if id(op) in converted:
         return _call_converted(op, args, kwargs)
     graph = tf.compat.v1.get_default_graph()

@@ -2,5 +2,3 @@
 
 from tensorflow.python.autograph.core.ag_ctx import ControlStatusCtx, Status
 from tensorflow.python.autograph.impl.api import tf_convert
-
-__all__ = ["ControlStatusCtx", "Status", "tf_convert"]

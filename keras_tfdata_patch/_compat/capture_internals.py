@@ -5,8 +5,6 @@ from tensorflow.python.framework.ops import EagerTensor
 
 from keras_tfdata_patch._compat.attributes import require_attributes
 
-__all__ = ["EagerTensor", "type_of"]
-
 _ONE = "tensorflow.python.data.ops.iterator_ops"
 _MANY = "tensorflow.python.data.ops.multi_device_iterator_ops"
 #: The methods that every way to fetch an element goes through.

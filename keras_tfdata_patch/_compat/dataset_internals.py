@@ -9,8 +9,6 @@ from tensorflow.core.framework.dataset_options_pb2 import Options as OptionsProt
 from keras_tfdata_patch._compat.attributes import require_attributes
 from keras_tfdata_patch._patching import MissingTargetError, resolve
 
-__all__ = ["OptionsProto"]
-
 
 class UnknownInternalsError(RuntimeError):
     """TensorFlow works in another way than the releases that we know."""

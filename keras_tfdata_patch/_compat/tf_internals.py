@@ -23,23 +23,6 @@ from tensorflow.python.saved_model.save_context import in_save_context
 
 from keras_tfdata_patch._compat.attributes import require_attributes
 
-__all__ = [
-    "ConcreteFunction",
-    "CondBranchFuncGraph",
-    "ControlFlowFuncGraph",
-    "DoNotConvert",
-    "GraphDef",
-    "Metadata",
-    "ResourceVariable",
-    "UnaryDataset",
-    "VariantDataset",
-    "Wrapper",
-    "debug_mode",
-    "global_seed",
-    "in_save_context",
-    "structure",
-]
-
 _DATA = "tensorflow.python.data.ops"
 require_attributes(
     {

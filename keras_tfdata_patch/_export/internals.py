@@ -10,8 +10,6 @@ from keras_tfdata_patch._compat.keras_internals import NATIVE
 from keras_tfdata_patch._older_keras import archive_names
 from keras_tfdata_patch._patching import resolve
 
-__all__ = ["CapturableResource", "module_utils"]
-
 GRAPH_VIEW = "tensorflow.python.saved_model.save:_AugmentedGraphView"
 
 _MODULE = f"keras.src.backend.{NATIVE}.export"

@@ -39,7 +39,7 @@ def unpadded(batch: TensorLike, message: str) -> Tensor:
     return after_check(fits, padded)
 
 
-def map_values(fn: Callable[[Nest], Nest], structure: Nest) -> Any:
+def map_values(fn: Callable[[Nest], Nest], structure: Nest, check: bool = True) -> Any:
     """Calls `fn` with each ragged tensor as one long row, and splits the results."""
     first = ragged_in(structure)[0]
     ones = (None,) * first.ragged_rank
@@ -62,6 +62,8 @@ def map_values(fn: Callable[[Nest], Nest], structure: Nest) -> Any:
         if not tf.is_tensor(y):
             return y
         values = tf.squeeze(y, list(range(len(ones))))
+        if not check:
+            return first.with_flat_values(values)
         # Nothing else would notice, and the rows would get each other's values.
         steps = tf.shape(first.flat_values)[0]
         is_kept = tf.Assert(tf.equal(tf.shape(values)[0], steps), [_RESIZED])

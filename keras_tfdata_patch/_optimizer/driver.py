@@ -13,6 +13,7 @@ from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._dispatch import context, scopes
 from keras_tfdata_patch._dispatch.context import Topic, Trace
 from keras_tfdata_patch._optimizer import (
+    constants,
     fusion,
     internals,
     ir,
@@ -26,7 +27,6 @@ from keras_tfdata_patch._optimizer.passes import (
     checked_shapes,
     early_sizes,
     lazy_where,
-    masked_draws,
     pieces,
     samples,
 )
@@ -65,7 +65,6 @@ TIDYING = (
 LOWERING = (
     counting.count_one_hots,
     filters.add_shifted_rows,
-    filters.batch_as_channels,
     filters.one_axis_at_a_time,
     flips.reverse_middle_axis,
     gathers.check_then_gather,
@@ -73,7 +72,6 @@ LOWERING = (
     normals.draw_on_vectors,
     products.mix_channels,
     projective.warp_on_vectors,
-    reductions.add_slices_first,
     reductions.reduce_rows_first,
 )
 
@@ -132,9 +130,11 @@ def _optimize(
 ) -> list[Tensor]:
     trace = _pipeline_trace()
     batch_size = internals.batch_size_before(trace.dataset if trace else None)
-    ops = reading.needed(ops, outputs)
+    start = len((graph := tf.compat.v1.get_default_graph()).get_operations())
+    summary.fired += ["fold_constants"] * constants.fold(reading.needed(ops, outputs))
+    ops = reading.needed([*ops, *graph.get_operations()[start:]], outputs)
     if not any(_may_take_time(op, batch_size) for op in ops):
-        summary.skipped = "it has no large tensors"
+        summary.skipped = None if summary.fired else "it has no large tensors"
         return outputs
     block = reading.Reader().read(ops, outputs)
     block.prune()
@@ -148,7 +148,7 @@ def _optimize(
     speed_up = functools.partial(_speed_up, editor=editor)
     checked_shapes.where_shapes_hold(block, editor, batch_size, speed_up)
     if not editor.gains:
-        summary.skipped = "nothing would make it faster"
+        summary.skipped = None if summary.fired else "nothing would make it faster"
         return outputs
     with tf.name_scope(reading.SCOPE), tf.device("CPU:0"):
         sharing.share(block)
@@ -167,7 +167,6 @@ def _speed_up(block: Block, editor: Editor) -> None:
     early_sizes.measure_early(block, editor)
     lazy_where.make_lazy(block, editor)
     sharing.share(block, speed_up)
-    masked_draws.skip_hidden(block, editor)
     samples.cut(block, editor, speed_up)
     editor.rewrite(block, *LOWERING)
     editor.rewrite(block, *TIDYING)

@@ -36,12 +36,14 @@ Outcome = Sequence[Value] | Declined
 @dataclasses.dataclass(frozen=True)
 class Rule:
     op_types: tuple[str, ...]
+    #: The work that it saves for each element, in units of one element written.
+    saves: int
     apply: Callable[[Node, "Editor"], Outcome]
 
 
-def rule(*op_types: str) -> Callable[[Callable[[Node, "Editor"], Outcome]], Rule]:
+def rule(*op_types: str, saves: int = 8) -> Callable[..., Rule]:
     """Makes a function the rule for ops of these types, or for all if none is given."""
-    return functools.partial(Rule, op_types)
+    return functools.partial(Rule, op_types, saves)
 
 
 class Editor:
@@ -50,16 +52,16 @@ class Editor:
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
         self.inference = Inference()
-        #: How many changes so far save time.
-        self.gains = 0
+        #: The work that the changes so far save, in units of one element written.
+        self.gains = 0.0
         #: The names of the kernels so far.
         self.kernels: set[str] = set()
         self._nodes: list[Node] = []
         self._traces: dict[Hashable, Graph] = {}
 
-    def fire(self, name: str) -> None:
+    def fire(self, name: str, node: Node, saves: int = 8) -> None:
         self.summary.fired.append(name)
-        self.gains += 1
+        self.gains += saves * max(x.likely_size for x in (*node.inputs, *node.outputs))
 
     def decline(self, name: str, reason: str, node: Node | None = None) -> None:
         if node is None or _takes_time(node):
@@ -101,7 +103,7 @@ class Editor:
             outcome = each.apply(node, self)
             if not isinstance(outcome, Declined):
                 if _takes_time(node):
-                    self.fire(each.apply.__name__)
+                    self.fire(each.apply.__name__, node, each.saves)
                 return outcome
             if each.op_types:
                 self.decline(each.apply.__name__, outcome.reason, node)

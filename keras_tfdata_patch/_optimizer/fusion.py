@@ -51,9 +51,13 @@ def _is_inner_fence(node: Node) -> bool:
     return ir.LARGE <= (size or 0) <= _LARGEST_TEMPORARY
 
 
-def _objection(run: Block, editor: Editor) -> str | None:
+def _gain(run: Block) -> float:
     cost = sum(map(xla_ops.cost_without_xla, run.nodes))
-    if cost - sum(value.size or 0 for value in run.outputs) < _ELEMENTS_THAT_PAY:
+    return cost - sum(value.size or 0 for value in run.outputs) - _ELEMENTS_THAT_PAY
+
+
+def _objection(run: Block, editor: Editor) -> str | None:
+    if _gain(run) < 0:
         return "it is too little work to pay for a call to XLA"
     if len(run.nodes) > _MOST_OPS:
         return "it has too many ops for XLA to be faster"
@@ -68,7 +72,7 @@ def _compile(run: Block, editor: Editor) -> Block | None:
         return None
     kernel = xla_functions.Kernel(run)
     editor.kernels.add(kernel.name)
-    editor.gains += 1
+    editor.gains += _gain(run)
     if function := kernel.compiled():
         editor.summary.compiled.append([node.type for node in run.nodes])
     else:

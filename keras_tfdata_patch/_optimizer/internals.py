@@ -17,17 +17,6 @@ from tensorflow.python.ops.cond_v2 import get_func_graphs as branch_graphs
 
 from keras_tfdata_patch._compat.attributes import require_attributes
 
-__all__ = [
-    "AttrValue",
-    "ag_ctx",
-    "autograph_artifact",
-    "branch_graphs",
-    "debug_mode",
-    "optimization_barrier",
-    "tf_convert",
-    "try_evaluate_constant",
-]
-
 require_attributes(
     {
         "tensorflow:Graph": "_create_op_internal _get_function",

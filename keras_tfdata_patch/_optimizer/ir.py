@@ -21,7 +21,7 @@ Array = np.ndarray[Any, Any]
 
 #: A tensor with fewer elements costs less than the executor's work on its op.
 LARGE = 2**13
-_LIKELY_SIZE = 16
+_LIKELY_LENGTH, _LIKELY_PIXELS = 16, 2**17
 #: The elements that the widest instructions work on at once.
 VECTOR = 16
 #: A last axis this short holds a pixel, and fills no vector.
@@ -55,15 +55,17 @@ class Value:
         return (self.size or 0) >= LARGE
 
     @property
-    def may_be_large(self) -> bool:
-        """The same, or it looks like images, or a clip, of unknown size."""
-        if self.shape.rank is None:
-            return False
-        known = [size for size in self.shape if size is not None]
-        unknown = self.shape.rank - len(known)
+    def likely_size(self) -> int:
+        """Its size, or a usual one if it looks like images or a clip."""
+        known = [size for size in self.shape or () if size is not None]
+        unknown = (self.shape.rank or 0) - len(known)
         if unknown == 1 and self.shape.rank > 2:
-            known.append(_LIKELY_SIZE)
-        return unknown > 1 or math.prod(known) >= LARGE
+            known.append(_LIKELY_LENGTH)
+        return math.prod(known) * (_LIKELY_PIXELS if unknown > 1 else 1)
+
+    @property
+    def may_be_large(self) -> bool:
+        return self.likely_size >= LARGE
 
     def made_by(self, *types: str) -> "Node | None":
         node = self.node

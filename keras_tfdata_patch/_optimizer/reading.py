@@ -85,7 +85,7 @@ class Reader:
     def _copy(self, op: Op) -> list[Value] | None:
         """Adds nodes that compute what `op` does, or gives `None` if it must stay."""
         inputs = [self._value(tensor) for tensor in op.inputs]
-        if not _is_pure(op):
+        if not is_pure(op):
             return None
         if op.type in _CONDITIONALS:
             return self._copy_conditional(op, inputs)
@@ -131,7 +131,7 @@ def read_function(graph: Graph, arguments: Sequence[Value]) -> Block | None:
     return None if any(node.kept for node in block.nodes) else block
 
 
-def _is_pure(op: Op) -> bool:
+def is_pure(op: Op) -> bool:
     if internals.is_stateful(op) or op.control_inputs or SCOPE in op.name:
         return False
     if op.device and "CPU" not in op.device.upper():

@@ -15,9 +15,10 @@ from keras_tfdata_patch._optimizer.ir import Block
 Function = Callable[..., list[Tensor]]
 
 #: TensorFlow compiles once per function name, and never frees the result. So equal
-#: runs share a function, and a process makes no more than this many.
-MOST_COMPILED = 300
-_compiled: dict[str, Function] = {}
+#: runs share a function, and a process compiles no more than fits into this.
+MOST_MEGABYTES = 450
+#: Each function, and the megabytes that it holds once it has run.
+_compiled: dict[str, tuple[Function, float]] = {}
 _lock = threading.Lock()
 
 
@@ -41,10 +42,15 @@ class Kernel:
 
     def compiled(self) -> Function | None:
         """`None` if the process has no room for it."""
+        # Measured over warps, blurs, colours and draws. The sizes hardly matter, but a
+        # table of unknown size is compiled again for each power of two.
+        megabytes = 1 + 0.09 * len(self._run.nodes)
+        megabytes *= 1 if all(x.size for x in self.arguments) else 4
         with _lock:
-            if self.name not in _compiled and len(_compiled) < MOST_COMPILED:
-                _compiled[self.name] = self._compile()
-            return _compiled.get(self.name)
+            held = sum(size for _, size in _compiled.values())
+            if self.name not in _compiled and held + megabytes <= MOST_MEGABYTES:
+                _compiled[self.name] = self._compile(), megabytes
+            return _compiled.get(self.name, (None,))[0]
 
     def as_plain_ops(self, *inputs: Tensor) -> list[Tensor]:
         """So that no result depends on what the process has compiled before."""

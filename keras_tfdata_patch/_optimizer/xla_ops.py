@@ -54,8 +54,8 @@ def objection(node: Node) -> str | None:
         return "XLA would draw other numbers"
     if node.type in ROUNDING:
         return "XLA would give other bits than the op that it falls back on"
-    if _follows_a_convolution(node):
-        return "TensorFlow merges it into the convolution or product before it"
+    if _follows_a_product(node):
+        return "TensorFlow merges it into the product before it"
     if node.type not in COMPILED_IN:
         return "XLA lacks it, or does not run it faster"
     if any(x.constant is None for x in node.inputs[COMPILED_IN[node.type]]):
@@ -77,11 +77,11 @@ def objection(node: Node) -> str | None:
     return None
 
 
-def _follows_a_convolution(node: Node) -> bool:
+def _follows_a_product(node: Node) -> bool:
     if node.type in ("Relu", "Relu6"):
         bias = node.inputs[0].made_by("BiasAdd")
-        return bias is not None and _follows_a_convolution(bias)
-    return node.type == "BiasAdd" and bool(node.inputs[0].made_by("Conv2D", "MatMul"))
+        return bias is not None and _follows_a_product(bias)
+    return node.type == "BiasAdd" and bool(node.inputs[0].made_by("MatMul"))
 
 
 def _differs_out_of_range(node: Node) -> bool:

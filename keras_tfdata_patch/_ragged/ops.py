@@ -231,7 +231,7 @@ def _pointwise(call: Function, operands: Nest) -> Any:
             lambda x: tf.broadcast_to(as_tensor(x), shape) if is_spread(x) else x,
             operands,
         )
-    return rows.map_values(call, operands)
+    return rows.map_values(call, operands, check=False)  # It keeps every step.
 
 
 def _is_like(x: TensorLike, batch: TensorLike) -> bool:

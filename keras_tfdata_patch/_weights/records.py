@@ -1,9 +1,10 @@
 """What a trace has taken from a layer, other than through a mirror."""
 
 import functools
+import itertools
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -69,10 +70,15 @@ def _differ(old: Any, new: Any) -> bool:
     return True
 
 
+def _all_parts(held: dict[str, Any]) -> Iterator[Any]:
+    return itertools.chain.from_iterable(map(held.__getitem__, _PARTS))
+
+
 def _parts_of(held: dict[str, Any]) -> dict[int, Any]:
     # A `Sequential` gains an `InputLayer` when it is built.
-    parts = (x for name in _PARTS for x in held[name])
-    return {id(x): x for x in parts if type(x) is not keras.layers.InputLayer}
+    return {
+        id(x): x for x in _all_parts(held) if type(x) is not keras.layers.InputLayer
+    }
 
 
 class Record(Dependency):
@@ -100,7 +106,7 @@ class Record(Dependency):
 
     def finish(self, layer: Layer) -> None:
         held = vars(layer)
-        self._parts = _parts_of(held)
+        self._parts, self._ids = _parts_of(held), list(map(id, _all_parts(held)))
         for name, old in list(self._taken.items()):
             is_mirrored = (id(layer), name) in mirrors.mirrors
             # What the trace itself has written is a counter or a cache.
@@ -117,7 +123,8 @@ class Record(Dependency):
         if (layer := self._layer()) is None:
             return
         held = vars(layer)
-        if self._is_used and (parts := _parts_of(held)).keys() != self._parts.keys():
+        is_changed = self._is_used and list(map(id, _all_parts(held))) != self._ids
+        if is_changed and (parts := _parts_of(held)).keys() != self._parts.keys():
             both = parts | self._parts
             names = {both[key].name for key in parts.keys() ^ self._parts.keys()}
             listed = ", ".join(map(repr, sorted(names)))

@@ -12,20 +12,24 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_tfdata_patch import jit_compile
 from keras_tfdata_patch._optimizer import driver, xla_functions
+from keras_tfdata_patch._optimizer.passes import checked_shapes, samples
 
 SWITCH = "KERAS_TFDATA_PATCH_OPTIMIZE"
 
 
-def traced(make, source, how="default"):
+def traced(make, source, how="default", cost=0):
     """`source.map(make())`, with what the optimiser did as its `summary`.
 
-    `how` is "off", "default", "jit", or "no room" for more compiled code.
+    `how` is "off", "default", "jit", or "no room" for more compiled code. With no
+    `cost` for the check of shapes, rules fire on inputs that are quick to test.
     """
     start_seeded(1)
     with (
         mock.patch.dict(os.environ, {SWITCH: "0" if how == "off" else "1"}),
         mock.patch.object(driver, "record", wraps=driver.record) as record,
-        mock.patch.object(xla_functions, "MOST_COMPILED", 10**6 * (how != "no room")),
+        mock.patch.object(xla_functions, "MOST_MEGABYTES", 10**9 * (how != "no room")),
+        mock.patch.object(checked_shapes, "COST", cost),
+        mock.patch.object(samples, "FEWEST_STEPS", 1),
         mock.patch.dict(xla_functions._compiled, clear=how == "no room"),
     ):
         dataset = source.map(jit_compile(make()) if how == "jit" else make())

@@ -14,6 +14,7 @@ from keras_tfdata_patch import explain, jit_compile
 from keras_tfdata_patch._optimizer import driver, internals
 
 pytestmark = pytest.mark.usually_once
+from keras_tfdata_patch._optimizer.passes import checked_shapes
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 61, 67, 3), "uint8")
 BATCHES = Dataset.from_tensor_slices(PIXELS).batch(4)
@@ -72,7 +73,8 @@ def test_jit_compile_overrides_the_switch(monkeypatch):
     assert is_touched(BATCHES.map(jit_compile(augment)))
 
 
-def test_function_without_keras_is_not_touched():
+def test_function_without_keras_is_not_touched(monkeypatch):
+    monkeypatch.setattr(checked_shapes, "COST", 0)
     scale = np.float32([1, 2, 3])
     assert not is_touched(BATCHES.map(lambda x: tf.cast(x, "float32") * scale / 3 - 1))
     assert is_touched(BATCHES.map(lambda x: ops.cast(x, "float32") * scale / 3 - 1))

@@ -54,8 +54,8 @@ def photometric(x):
 
 
 @pytest.mark.parametrize("source", [STATIC, UNKNOWN], ids=["static", "short_last"])
-def test_chain_with_draws_is_one_part_and_its_mean_another(source):
-    assert assert_same_as_plain(lambda: photometric, source) == 2
+def test_chain_with_draws_is_one_part(source):
+    assert assert_same_as_plain(lambda: photometric, source) == 1
 
 
 @pytest.mark.core
@@ -67,7 +67,7 @@ def test_random_crop_splits_a_model_in_two(source):
             [layers.RandomFlip(), crop, layers.RandomContrast(0.2), layers.Rescaling(2)]
         )
 
-    assert assert_same_as_plain(make, source) == 3  # The third adds up the mean.
+    assert assert_same_as_plain(make, source) == 2
 
 
 def test_decoding_strings_lookups_and_ragged_outputs():
@@ -121,7 +121,7 @@ def test_control_flow_inside_the_full_batch_copy():
         x = photometric(x)
         return ops.cond(ops.mean(x) > 0.4, lambda: ops.map(ops.tanh, x), lambda: x)
 
-    assert assert_same_as_plain(lambda: fn, UNKNOWN) == 2
+    assert assert_same_as_plain(lambda: fn, UNKNOWN) == 1
 
 
 def test_overflowing_cast_matches():
@@ -147,14 +147,13 @@ def test_nan_is_not_hidden(select):
     assert assert_same_as_plain(lambda: fn, STATIC) >= 1
 
 
-def test_weighted_layers_keep_the_fusion_of_tensorflow(caplog):
+def test_weighted_layers_keep_the_fusion_of_tensorflow():
     def make():
         convolution = layers.Conv2D(8, 3, activation="relu")
         return keras.Sequential([layers.Rescaling(0.1, 1), convolution])
 
-    with caplog.at_level(logging.INFO, "keras_tfdata_patch"):
-        assert assert_same_as_plain(make, UNKNOWN) == 1
-    assert "compiling Relu, because TensorFlow merges it" in caplog.text
+    assert assert_same_as_plain(make, UNKNOWN) == 1
+    assert traced(make, UNKNOWN).summary.compiled == [["Cast", "Mul", "AddV2"]]
 
 
 def test_index_out_of_range_is_still_an_error():
@@ -199,6 +198,6 @@ def test_autograph_has_nothing_to_warn_of(caplog):
 def test_log_says_what_was_compiled_and_why_not(caplog):
     with caplog.at_level(logging.INFO, "keras_tfdata_patch"):
         STATIC.map(jit_compile(photometric))
-    assert "jit_compile(photometric): 2 part(s) compiled" in caplog.text
-    assert "compiled: (Cast" in caplog.text
+    assert "jit_compile(photometric): 1 part(s) compiled" in caplog.text
+    assert "compiled: (Sub" in caplog.text
     assert "declined: compiling Mean, because XLA lacks it" in caplog.text

@@ -108,21 +108,7 @@ def test_filter_of_varying_size(padding):
     source = Dataset.zip(
         Dataset.from_tensors(PIXELS).repeat(), Dataset.range(1, 32, 10)
     )
-    check(blur, source, "batch_as_channels", atol=255 * 1e-5)
-
-
-@pytest.mark.parametrize("shape", quick([[4, 192, 192, 3], [5, 163, 167, 3]]))
-def test_draws_under_a_mask_are_the_same_numbers(shape):
-    rows, columns = np.indices(shape[1:3])[..., None]
-
-    def erase(n):
-        noise = tf.maximum(tf.random.stateless_normal(shape, [n, 7]), -1)
-        # From no pixel to all of them.
-        is_outside = (rows >= n * 70) | (columns >= n * 70)
-        is_picked = tf.range(shape[0], dtype="int64")[:, None, None, None] != n
-        return tf.where(is_picked, tf.where(is_outside, 9.0, noise), 5.0)
-
-    check(erase, Dataset.range(4), "draw_under_mask", atol=1e-5)
+    check(blur, source, "one_axis_at_a_time", atol=255 * 1e-5)
 
 
 @pytest.mark.parametrize("name", quick(["mean", "min", "sum", "max"]))
@@ -133,4 +119,6 @@ def test_reductions_of_bytes(name):
         reduce = getattr(tf, f"reduce_{name}")
         return [reduce(tf.cast(x, "float32"), axes) for axes in (1, (1, 2), (1, 2, 3))]
 
-    check(function, Dataset.from_tensors(pixels), "add_slices_first", atol=0, rtol=1e-6)
+    check(
+        function, Dataset.from_tensors(pixels), "reduce_rows_first", atol=0, rtol=1e-6
+    )

@@ -115,7 +115,7 @@ def steps_of(layer: Layer, transformation: Any) -> list[list[tuple[Any, Layer, A
 
 def transforms_of(layer: Layer, transformation: Any) -> tuple[list[Tensor], list[Any]]:
     """Returns the transform of each step that a layer takes, and the images' size."""
-    transforms, size = [], []
+    transforms, size = [], list[Any]()
     for warps in steps_of(layer, transformation):
         transform = tf.eye(3, dtype=tf.float64)
         for is_taken, part, drawn in warps:

@@ -95,7 +95,7 @@ def _call_with_keypoints(
         return original(layer, sample, training)
     outputs = original(StandIn(layer, get_random_transformation=draw), sample, training)
     points = annotations.move_keypoints(
-        layer, sample[_POINTS], images, *drawn, training
+        layer, sample[_POINTS], images, drawn[0], training
     )
     return outputs | {_POINTS: points}
 
@@ -143,7 +143,8 @@ def _with_size_checked(images: Tensor, masks: Tensor, layer: Layer) -> Tensor:
 
 
 def _call_on_sample(on_dense: Function, layer: Layer, sample: dict[str, Nest]) -> Any:
-    if is_ragged(points := sample.get(_POINTS)):
+    points: Any = sample.get(_POINTS)
+    if is_ragged(points):
         outputs = _call_on_sample(
             on_dense, layer, sample | {_POINTS: points.to_tensor()}
         )

@@ -7,6 +7,7 @@ the ops as they were traced. It also serves a short last batch, since the fast o
 takes the batch size for granted.
 """
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -17,6 +18,13 @@ from keras_tfdata_patch._optimizer import ir, writing
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Block, Node, Value
 from keras_tfdata_patch._optimizer.shape_inference import Inference
+
+#: What the check and the branch cost at each call, in units of one element written.
+COST = 2**19
+#: Runs end at these. A decoder gives a rank of 4 for a WebP or a GIF, whatever its
+#: static shape says. No rule speeds up the others, so a copy of them only costs.
+_ENDS = re.compile(r"Decode\w+|Conv[23]D|I?R?FFT(2D)?")
+_MERGED = ("BiasAdd", "Relu", "Relu6")
 
 
 def lacks_only_batch_size(shape: tf.TensorShape) -> bool:
@@ -43,9 +51,13 @@ def where_shapes_hold(
         promises = [_promise(value, shape) for value, shape in shapes.items()]
         fast = editor.copy(plain, {x.inputs[0]: x.outputs[0] for x in promises})
         fast.nodes[:0] = promises
-        gains = editor.gains
+        gains, summary = editor.gains, editor.summary
+        fired, compiled = len(summary.fired), len(summary.compiled)
         speed_up(fast)
-        if editor.gains == gains:
+        if editor.gains - gains <= COST:
+            editor.decline("a run", "it gains less than checking its shapes costs")
+            editor.gains = gains
+            del summary.fired[fired:], summary.compiled[compiled:]
             return None
         checked = {x: shape for x, shape in shapes.items() if shape.rank is not None}
         check = Node("Check", [*checked], function=_checker([*checked.values()]))
@@ -91,7 +103,10 @@ class _Expected:
         return any(self.of(x).may_be_large for x in (*node.inputs, *node.outputs))
 
     def _follow(self, node: Node) -> None:
-        if any(not self.doubtful.isdisjoint(each.nodes) for each in node.branches):
+        holds_one = any(not self.doubtful.isdisjoint(x.nodes) for x in node.branches)
+        # TensorFlow merges these into the convolution before them.
+        is_merged = node.type in _MERGED and node.inputs[0].node in self.doubtful
+        if holds_one or is_merged or _ENDS.fullmatch(node.type):
             self.doubtful.add(node)
         try:
             answers = self._inference.outputs(node, self.of)

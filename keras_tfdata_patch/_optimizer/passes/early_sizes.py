@@ -17,14 +17,14 @@ def measure_early(block: Block, editor: Editor) -> None:
         return
     shapes = EqualShapes(block, editor.inference)
 
-    @rule("Shape")
+    @rule("Shape", saves=0)
     def measure_source(node: Node, editor: Editor) -> Outcome:
         (x,), (result,) = node.inputs, node.outputs
         if not x.may_be_large or x.size is not None:
             return Declined("it is not large and of unknown size")
         return [measure(x, shapes, editor, result.dtype)]
 
-    @rule("BroadcastTo", "Reshape")
+    @rule("BroadcastTo", "Reshape", saves=0)
     def drop_reshape(node: Node, editor: Editor) -> Outcome:
         x, (result,) = node.inputs[0], node.outputs
         if not (x.may_be_large and shapes.are_equal(x, result)):

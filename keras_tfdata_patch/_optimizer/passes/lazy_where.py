@@ -105,7 +105,7 @@ def _branch(where: Node, sides: list[list[Node]], editor: Editor) -> list[Node]:
     scalar = editor.trace(_scalar, condition)
     choice = ir.conditional(scalar.outputs[0], yes, no, ())
     choice.outputs, result.node = [result], choice
-    editor.fire("lazy_where")
+    editor.fire("lazy_where", where)
     return [*scalar.nodes, choice]
 
 

@@ -93,7 +93,7 @@ def cut(block: Block, editor: Editor, speed_up: Callable[[Block], None]) -> None
         if reason := loop.objection():
             editor.decline("pieces", reason)
             return None
-        editor.fire("pieces")
+        editor.fire("pieces", run.nodes[-1], saves=2)
         speed_up(loop.body)
         return loop.in_place_of_run()
 

@@ -19,6 +19,8 @@ from keras_tfdata_patch._optimizer.rules import filters
 from keras_tfdata_patch._optimizer.rules.channels import index_of
 
 _FEWEST_VALUES = 2**20
+# Conversions and blurs. With fewer, a whole batch at once is faster.
+FEWEST_STEPS = 3
 _REDUCTIONS = ("Max", "Mean", "Min", "Sum")
 _RESHAPES = ("ExpandDims", "Reshape", "Squeeze")
 _HSV = ("HSVToRGB", "RGBToHSV")
@@ -43,10 +45,10 @@ def cut(block: Block, editor: Editor, speed_up: Callable[[Block], None]) -> None
 
     def replace(run: Block) -> Block | None:
         # Other ops fuse into few loops, and joining the results would cost more.
-        if not any(x.type in _HSV or filters.is_small(x) for x in run.nodes):
+        if sum(x.type in _HSV or filters.is_small(x) for x in run.nodes) < FEWEST_STEPS:
             editor.decline("samples", "it writes too little on the way")
             return None
-        editor.fire("samples")
+        editor.fire("samples", run.nodes[-1])
         return _loop(run, members, steps, editor, speed_up)
 
     ir.group(block, members.__contains__, replace)

@@ -56,15 +56,6 @@ def add_shifted_rows(node: Node, editor: Editor) -> Outcome:
 
 
 @rule("DepthwiseConv2dNative")
-def batch_as_channels(node: Node, editor: Editor) -> Outcome:
-    if isinstance(padding := _padding(node), Declined):
-        return padding
-    if node.inputs[0].size is None or node.inputs[0].shape[0] == 1:
-        return Declined("there is one image, or the size is unknown")
-    return editor.call(_filter_as_one_image, *node.inputs, padding=padding)
-
-
-@rule("DepthwiseConv2dNative")
 def one_axis_at_a_time(node: Node, editor: Editor) -> Outcome:
     if isinstance(padding := _padding(node), Declined):
         return padding
@@ -100,18 +91,6 @@ def _in_turn(images: Tensor, kernel: Tensor, padding: str) -> Tensor:
         lambda: _depthwise(images, factors, padding),
         lambda: _depthwise(images, [kernel], padding),
     )
-
-
-def _filter_as_one_image(images: Tensor, kernel: Tensor, padding: str) -> Tensor:
-    batch, height, width, channels = images.shape
-    wide = tf.transpose(images, (1, 2, 0, 3))
-    wide = tf.reshape(wide, (1, height, width, batch * channels))
-    kernels = tf.tile(kernel, (1, 1, batch, 1))
-    wide = _in_turn(wide, kernels, padding)
-    if padding == "VALID":
-        height, width = tf.unstack(tf.shape(wide)[1:3])
-    wide = tf.reshape(wide, (height, width, batch, channels))
-    return tf.transpose(wide, (2, 0, 1, 3))
 
 
 def _filter(images: Tensor, kernel: Tensor, padding: str) -> Tensor:

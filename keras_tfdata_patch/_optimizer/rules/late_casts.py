@@ -31,7 +31,7 @@ def bytes_of(value: Value) -> Value | None:
     return cast.inputs[0] if cast and cast.inputs[0].dtype.name == "uint8" else None
 
 
-@rule(*_MOVES)
+@rule(*_MOVES, saves=1)
 def cast_late(node: Node, editor: Editor) -> Outcome:
     inputs = list(node.inputs)
     for position in _MOVES[node.type]:
@@ -49,7 +49,7 @@ def cast_late(node: Node, editor: Editor) -> Outcome:
     return [editor.add("Cast", [moved], wide.node.attrs)]
 
 
-@rule("Cast")
+@rule("Cast", saves=1)
 def cast_once(node: Node, editor: Editor) -> Outcome:
     (wide,), (result,) = node.inputs, node.outputs
     if (narrow := bytes_of(wide)) is None or wide.dtype not in _HOLD_A_BYTE:
@@ -61,7 +61,7 @@ def cast_once(node: Node, editor: Editor) -> Outcome:
     return [editor.add("Cast", [narrow], {**node.attrs, "SrcT": dtype_attr(tf.uint8)})]
 
 
-@rule("ResizeBilinear")
+@rule("ResizeBilinear", saves=1)
 def resize_bytes(node: Node, editor: Editor) -> Outcome:
     """The kernel takes each value as a float32 anyway, each time that it reads it."""
     (wide, size), (result,) = node.inputs, node.outputs

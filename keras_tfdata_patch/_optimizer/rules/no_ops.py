@@ -10,7 +10,7 @@ _RESIZES = ("ResizeBilinear", "ResizeNearestNeighbor")
 _RESHAPING = ("BroadcastTo", "EnsureShape", "Reshape", "Slice", "Tile", *_RESIZES)
 
 
-@rule()
+@rule(saves=0)
 def fold_constant(node: Node, editor: Editor) -> Outcome:
     if node.type == "Const" or len(node.outputs) != 1:
         return Declined("it is not an op with one result")
@@ -19,7 +19,7 @@ def fold_constant(node: Node, editor: Editor) -> Outcome:
     return [editor.constant(constant, node.outputs[0].dtype)]
 
 
-@rule("Cast", "Identity", "SelectV2", "StopGradient", "Transpose", *_RESHAPING)
+@rule("Cast", "Identity", "SelectV2", "StopGradient", "Transpose", *_RESHAPING, saves=1)
 def drop_no_op(node: Node, editor: Editor) -> Outcome:
     operand, (result,) = node.inputs[0], node.outputs
     if node.type == "SelectV2":
@@ -43,7 +43,7 @@ def _is(value: Value, numbers: Iterable[int]) -> bool:
     return value.constant is not None and value.constant.tolist() == list(numbers)
 
 
-@rule("Case", "If")
+@rule("Case", "If", saves=0)
 def take_known_branch(node: Node, editor: Editor) -> Outcome:
     if (choice := node.inputs[0].constant) is None:
         return Declined("the branch is chosen as it runs")

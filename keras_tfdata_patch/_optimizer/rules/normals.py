@@ -20,7 +20,8 @@ _HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
 _PHILOX = (tf.random.Algorithm.PHILOX.value, tf.random.Algorithm.AUTO_SELECT.value)
 
 
-def objection(node: Node) -> Declined | None:
+@rule("StatelessRandomNormalV2")
+def draw_on_vectors(node: Node, editor: Editor) -> Outcome:
     (_, key, counter, algorithm), (result,) = node.inputs, node.outputs
     if result.dtype != tf.float32:
         return Declined("it does not draw float32")
@@ -28,30 +29,19 @@ def objection(node: Node) -> Declined | None:
         return Declined("it draws too few values, too many, or an unknown number")
     if algorithm.constant not in _PHILOX or (key.shape, counter.shape) != ((1,), (2,)):
         return Declined("its generator is not Philox")
-    return None
-
-
-@rule("StatelessRandomNormalV2")
-def draw_on_vectors(node: Node, editor: Editor) -> Outcome:
-    if declined := objection(node):
-        return declined
     return editor.call(_normal, *node.inputs[1:3], shape=tuple(node.outputs[0].shape))
 
 
 def _normal(key: Tensor, counter: Tensor, shape: tuple[int, ...]) -> Tensor:
     size = math.prod(shape)
-    numbers = numbers_at(key, counter, tf.range(-(-size // 4))[None])
-    return tf.reshape(numbers[0, :size] if size % 4 else numbers, shape)
-
-
-def numbers_at(key: Tensor, counter: Tensor, offsets: Tensor) -> Tensor:
-    """Four numbers for each of a matrix of offsets from `counter`, in its rows."""
+    offsets = tf.range(-(-size // 4))[None]  # Each gives four numbers.
     rows = _side_by_side(tf.uint64, *_philox(key, counter, offsets))
     # Box and Muller's transform makes two normal numbers of two uniform ones.
     first, second = (_uniform(tf.cast(half, tf.uint32)) for half in _halves(rows))
     radius = tf.sqrt(-2 * tf.math.log(tf.maximum(first, 1e-7)))
     sine, cosine = _sine(second), _sine(tf.where(second < 0.75, 0.25, -0.75) + second)
-    return _side_by_side(tf.float32, radius * sine, radius * cosine)
+    numbers = _side_by_side(tf.float32, radius * sine, radius * cosine)
+    return tf.reshape(numbers[0, :size] if size % 4 else numbers, shape)
 
 
 def _side_by_side(dtype: DType, even: Tensor, odd: Tensor) -> Tensor:
