@@ -24,9 +24,9 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    unwanted = set() if config.getoption("--slow") else {"slow"}
-    if not IS_FIRST_BACKEND:
-        unwanted |= {"once", "usually_once"} if unwanted else {"once"}
+    if config.getoption("--slow"):
+        return
+    unwanted = {"slow"} if IS_FIRST_BACKEND else {"slow", "once"}
     dropped = {i for i in items if any(m.name in unwanted for m in i.iter_markers())}
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]

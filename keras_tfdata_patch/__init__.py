@@ -12,7 +12,7 @@ Example:
 import sys
 from typing import TYPE_CHECKING
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # If our modules were dropped from `sys.modules`, take them back from Keras: a second
 # copy would patch the first one's patches.

@@ -121,7 +121,7 @@ def _gate(
 
 
 def _gated(old: Any, new: Any, thread: _Thread) -> Any:
-    """Is `new` on a thread that traces, and `old` on the others, if it can be."""
+    """Returns a function that is `new` on a thread that traces, and else `old`."""
     if isinstance(old, property) and isinstance(new, property):
         return new.getter(_gated(old.fget, new.fget, thread))
     if not (inspect.isfunction(old) and inspect.isfunction(new)):

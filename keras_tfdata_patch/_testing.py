@@ -118,7 +118,7 @@ def check(
     atol: float | None = None,
     exact_dtypes: bool = False,
 ) -> None:
-    """`assert_matches_eager`, for static or for unknown leading dimensions."""
+    """Compares the two calls once, with static or with unknown leading dimensions."""
     if not samples:
         raise TypeError("Pass at least one sample, as in `(fn, images, labels)`.")
     shapes = "static shapes" if static else "an unknown leading dimension"

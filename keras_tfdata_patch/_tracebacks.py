@@ -8,7 +8,7 @@ _FOLDER = os.path.dirname(__file__) + os.sep
 
 
 def hide_own_frames(error: BaseException) -> None:
-    """Call it before a bare `raise`, which adds no frame of its own.
+    """Takes our frames off `error`. A bare `raise` after it adds none.
 
     The frame that has raised `error` stays. Either framework's
     `disable_traceback_filtering()` shows all of them.

@@ -267,7 +267,6 @@ print(json.dumps([mean_in_fit(whole), mean_in_fit(own, auto_shard_dataset=False)
 
 @only_on("jax")
 @pytest.mark.slow
-@pytest.mark.process
 def test_data_parallel_trains_on_all_examples_with_and_without_shard(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

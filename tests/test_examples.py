@@ -106,20 +106,17 @@ def test_patch_encoder(example):
 
 
 @usually_on("jax", "torch")
-@pytest.mark.process
 def test_text_classifier(example):
     result = example.main()
     assert result["accuracy"] > 0.8
     assert_array_equal(result["served"], result["native"])
 
 
-@pytest.mark.process
 def test_grain_resume(example):
     assert example.main() == {"exit_code": -9, "steps": 12, "is_exact": True}
 
 
 @usually_on("jax")
-@pytest.mark.process
 def test_scale_out(example, monkeypatch):
     servers = []
 

@@ -4,10 +4,9 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from helpers import only_on, run_python
 
-pytestmark = [pytest.mark.process, only_on("jax")]
+pytestmark = [only_on("jax")]
 
 HOST = """
 import json, sys, jax

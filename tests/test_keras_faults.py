@@ -6,7 +6,7 @@ import pages
 import pytest
 from helpers import ROOT, run_python
 
-pytestmark = [pytest.mark.slow, pytest.mark.process]
+pytestmark = pytest.mark.slow
 
 RUN_WITHOUT_THE_PACKAGE = """
     import doctest, sys

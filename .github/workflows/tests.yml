@@ -17,31 +17,34 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  lint:
+  each-push:
     runs-on: ubuntu-latest
-    timeout-minutes: 15
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        target:
+          - lint
+          - test-oldest
+          - test-suite BACKENDS=jax
+          - test-suite BACKENDS=torch
+          - test-suite BACKENDS=tensorflow
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make lint docs
+      - run: make ${{ matrix.target }}
 
-  test:
-    name: ${{ matrix.targets }} on ${{ matrix.backend }}
+  weekly:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 360
     strategy:
       fail-fast: false
       matrix:
         backend: [jax, torch, tensorflow]
-        targets:
-          - test-suite
-          - test-oldest
-          - test-middle
-          - test-newest
-          - test-keras-3.11.3 test-keras-3.12.4 test-keras-3.14.1 test-keras-3.15.1
-          - test-third-party test-keras-slice
+        target: [test-all, test-nightly, keras-tests]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -51,39 +54,4 @@ jobs:
             3.13
             3.12
             3.11
-      - run: make ${{ matrix.targets }} BACKENDS=${{ matrix.backend }} DEEP=yes
-
-  nightly:
-    name: keras-nightly on ${{ matrix.backend }}
-    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
-    runs-on: ubuntu-latest
-    timeout-minutes: 30
-    strategy:
-      fail-fast: false
-      matrix:
-        backend: [jax, torch, tensorflow]
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-      - run: make test-keras-nightly BACKENDS=${{ matrix.backend }}
-
-  all:
-    name: test-all on ${{ matrix.backend }}
-    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
-    runs-on: ubuntu-latest
-    timeout-minutes: 360
-    strategy:
-      fail-fast: false
-      matrix:
-        backend: [jax, torch, tensorflow]
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: |
-            3.13
-            3.12
-            3.11
-      - run: make test-all BACKENDS=${{ matrix.backend }}
+      - run: make ${{ matrix.target }} BACKENDS=${{ matrix.backend }}

@@ -41,7 +41,7 @@ _converted: weakref.WeakKeyDictionary[object, set[int]] = weakref.WeakKeyDiction
 
 @around
 def call_or_convert(original: Function, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`Operation.__call__`, which is what calls `call`."""
+    """Runs a layer's `call` as it is written, and if need be again, converted."""
     if not (context.in_non_native_graph() and _can_convert(op)):
         return original(op, *args, **kwargs)
     # Or each layer around it would double the runs, with its own second one.

@@ -45,7 +45,7 @@ def _draws_in_python(function: Any) -> bool:
 
 @around
 def refuse_python_changes(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """For a branch or a loop, whose Python code runs once whatever the test says."""
+    """Refuses a branch or a loop that changes a Python container, or raises."""
     if thread.layer is None:
         return original(*args, **kwargs)
     functions = list(filter(inspect.isfunction, args))

@@ -17,7 +17,7 @@ from keras_tfdata_patch._patching import Function, around
 
 @around
 def overload_of(original: Function, function: Function) -> Function:
-    """What converted code calls in place of a function that is written in C."""
+    """Returns what converted code calls in place of a function written in C."""
     check_for_draw(function)
     if context.in_non_native_graph():
         if function in (builtins.min, builtins.max):

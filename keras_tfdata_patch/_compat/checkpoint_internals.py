@@ -95,7 +95,7 @@ def has_lost_an_input(state: tf.Tensor) -> bool:
 
 
 def passes_of_repeats(state: tf.Tensor) -> set[int]:
-    """The pass that each outermost `repeat` is in, if its input has any state."""
+    """Returns the pass that each outermost `repeat` is in, if its input has state."""
     names = b" ".join(record.metadata for record in _records(state))
     # The iterator of a stage is named after all those that read it.
     if b"Iterator::" not in names or re.search(rb"(?:Forever|Finite)Repeat::", names):

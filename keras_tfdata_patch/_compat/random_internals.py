@@ -10,5 +10,5 @@ require_attributes(
 
 
 def last_seeding() -> object:
-    """An object that each call of `tf.random.set_seed` replaces."""
+    """Returns an object that each call of `tf.random.set_seed` replaces."""
     return context.context()._rng

@@ -34,7 +34,7 @@ _HARMLESS_STATE = frozenset(
 
 
 def other_state(nodes: Iterable[Any]) -> set[str]:
-    """The types of those nodes whose state no checkpoint holds."""
+    """Returns the op types among `nodes` whose state no checkpoint holds."""
     graph = tf.compat.v1.get_default_graph()
     return {
         node.op
@@ -61,7 +61,7 @@ def save(
     external_state_policy: Any = 0,
     **kw: Any,
 ) -> Tensor:
-    """`serialize_iterator`. Our keys and mirrors are no outside state."""
+    """Returns the state of an iterator, with a last record for its epoch."""
     reading = reading_of(resource_handle)
     if reading is None:
         return original(resource_handle, external_state_policy, **kw)
@@ -99,7 +99,7 @@ def _state_of(
 def restore(
     original: Function, resource_handle: Tensor, serialized: Tensor, **kwargs: Any
 ) -> Any:
-    """`deserialize_iterator`."""
+    """Restores an iterator, and puts it back into the epoch that was saved."""
     reading = reading_of(resource_handle)
     if reading is None:
         return original(resource_handle, serialized, **kwargs)
@@ -187,7 +187,7 @@ def _has_option(stage: Stage, name: str) -> bool:
 
 
 def _started_cold(variant: Tensor) -> Tensor:
-    """A thread that starts at once could begin a pass before its position is set."""
+    """Turns off the warm start, which could begin a pass before we have set it."""
     options = OptionsProto(warm_start=False).SerializeToString()
     return tf.raw_ops.OptionsDataset(
         input_dataset=variant, serialized_options=options, **streams.INT64_SCALARS

@@ -21,7 +21,7 @@ _restarts: list[int] = []
 
 
 class Order(NamedTuple):
-    """The order of the shuffles, as how many iterators have come before."""
+    """Names the order of a dataset's shuffles, by counting the iterators before."""
 
     read: int
     #: Keras reads one batch to build the model.
@@ -49,7 +49,7 @@ class Schedule:
 
 
 def stages_in(data: Nest) -> list[Stage]:
-    """The stages in a dataset or a distributed dataset that hold anything of ours."""
+    """Returns the last stage of each dataset in `data` that we have to act on."""
     if not isinstance(data, tf.data.Dataset | tf.distribute.DistributedDataset):
         return []
     try:
@@ -60,7 +60,7 @@ def stages_in(data: Nest) -> list[Stage]:
 
 
 def streams_in(stages: Iterable[Stage]) -> list[EpochCount]:
-    """Their key streams, moved to where restored generators had come to."""
+    """Returns the key streams of `stages`, at the epoch of any restored generator."""
     found: list[EpochCount] = [x for stage in stages for x in stage.contents.streams]
     for stream in found:
         restored = states.last_restored(stream.draws)
@@ -97,7 +97,7 @@ def _advance(counts: list[EpochCount], epoch: int | None) -> int:
 
 
 def claim(*stages: Stage) -> Epoch:
-    """The epoch of a new iterator. A distributed dataset has several stages."""
+    """Returns the epoch for a new iterator, and moves the dataset to the next one."""
     if (schedule := stages[0].schedule) is not None:
         return schedule.epoch
     with _lock:

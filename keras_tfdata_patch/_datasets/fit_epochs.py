@@ -10,7 +10,7 @@ from keras_tfdata_patch._native import native
 
 
 def _offset(counts: list[EpochCount], first: int) -> int:
-    """A resumed run keeps its numbers. A second one goes on after the first."""
+    """Returns what `fit` adds to its epochs, so that it repeats no earlier `fit`."""
     offset = max((count.fit_offset for count in counts), default=0)
     fitted = max((count.fitted for count in counts), default=0)
     has_ended = any(count.fit_ended for count in counts)
@@ -102,12 +102,13 @@ class FitEpochs:
         self._next_order += 1
 
     def look_ahead(self) -> None:
-        """From now on, a new iterator is for the next epoch."""
+        """Gives the next epoch to any iterator that is made from now on."""
         self.training.epoch = self._training_epoch(self.epoch + 1, self._next_order)
 
     def end(self) -> None:
-        for count in self._streams + self._shuffles if self._offsets else ():
-            count.fit_ended = True
+        if self._offsets:
+            for count in self._streams + self._shuffles:
+                count.fit_ended = True
 
     def get_state(self) -> dict[str, Any]:
         return {

@@ -26,7 +26,7 @@ def _same(dataset: Tensor) -> Tensor:
 
 
 def scheduled(data: Dataset, schedule: Schedule) -> Dataset:
-    """`data`, with iterators that ask `schedule` for their epoch."""
+    """Returns `data` with iterators that ask `schedule` for their epoch."""
 
     def mark(variant: Tensor) -> Tensor:
         if stage_of(variant) is None:
@@ -147,7 +147,7 @@ def arguments_of_fit(
 
 @around
 def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
-    """`Model.fit`."""
+    """Runs `fit` with a callback that tells its datasets each epoch."""
     with contextlib.ExitStack() as exits:
         running.append(original)
         exits.callback(running.pop)
@@ -180,7 +180,7 @@ def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
 def use_one_epoch(
     original: Function, model: Model, x: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    """`evaluate` and `predict`, which may first make an iterator to build the model."""
+    """Gives one epoch to all iterators that `evaluate` or `predict` makes."""
     stages = epochs.stages_in(x)
     is_chosen = any(count.is_chosen for count in epochs.shuffles_in(stages))
     if (epochs.streams_in(stages) or is_chosen) and stages[0].schedule is None:
@@ -190,7 +190,7 @@ def use_one_epoch(
 
 @around
 def find_steps(original: Function, steps: Any, *args: Any, **kwargs: Any) -> None:
-    """`EpochIterator.__init__`. The first that `fit` makes is for its training."""
+    """Hands a starting `fit` its first `EpochIterator`, which is for training."""
     run, _thread.starting = _thread.starting, None
     original(steps, *args, **kwargs)
     if run is not None:
@@ -202,7 +202,7 @@ def find_steps(original: Function, steps: Any, *args: Any, **kwargs: Any) -> Non
 
 @around
 def before_epoch(original: Function, steps: Any) -> Any:
-    """`EpochIterator.__iter__`. One iterator may serve many epochs."""
+    """Brings pipelines the trained weights, since an iterator may span epochs."""
     result = original(steps)
     for stage in epochs.stages_in(getattr(steps.data_adapter, "_dataset", None)):
         stage.contents.catch_up()

@@ -33,7 +33,7 @@ _states: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("states
 
 @around
 def pass_over_default_seed(original: Function) -> int:
-    """`make_default_seed`, which draws with Python for a layer that is being made."""
+    """Keeps the seed of a new layer from counting as a draw of the user's."""
     states, name = _states.get({}), "Python's `random`"
     has_not_drawn = states.get(name) == random.getstate()
     seed = original()

@@ -60,7 +60,7 @@ class Instance(Rebuilt):
                 position.set(start + value)
 
     def before_refill(self, saved: list[int]) -> list[int]:
-        """The positions to go on from, for an iterator that has just been restored.
+        """Returns the positions from which a restored iterator must go on.
 
         A checkpoint lacks a cache that has been read out, so its sources must fill
         it again as they did before. Those without a record have odd positions.
@@ -84,7 +84,7 @@ class Instance(Rebuilt):
 
 
 def take(stage: Stage, epoch: Epoch, purpose: Purpose = Purpose.ITERATOR) -> Instance:
-    """An instance at the start of `epoch`. Put it in `stage.idle` after use."""
+    """Returns a copy of the dataset at the start of `epoch`, an idle one if it can."""
     idle = None
     if purpose is Purpose.ITERATOR:
         with contextlib.suppress(IndexError):  # Another thread may get there first.

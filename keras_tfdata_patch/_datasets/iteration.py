@@ -19,7 +19,7 @@ from keras_tfdata_patch._weights.following import Dependency, Follower, refresh_
 
 
 class Reading:
-    """One reader's hold on a dataset. When it is freed, its instance is idle."""
+    """The copy of a dataset that one reader uses, until the reader is freed."""
 
     def __init__(self, variant: Tensor, stage: Stage, purpose: Purpose) -> None:
         self.variant, self.stage = variant, stage
@@ -47,7 +47,7 @@ def reading_of(iterator: Tensor) -> Reading | None:
 
 @around
 def read(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """The Python function of an op that consumes a dataset, its first argument."""
+    """Gives an op that consumes a dataset a copy for its epoch, and new weights."""
     given = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
     if not tf.executing_eagerly():
         return original(**current_at_each_call(given))
@@ -76,7 +76,7 @@ def read(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def _current(tensor: Tensor) -> Tensor:
-    """What a graph that starts to read now should take for an eager `tensor`."""
+    """Returns the up-to-date form of a table, a weight or a dataset, for a reader."""
     origin = captures.origin_of(tensor)
     if isinstance(origin, Dependency):
         origin.refresh()
@@ -97,7 +97,7 @@ def _current(tensor: Tensor) -> Tensor:
 
 @around
 def pass_to_graph(original: Function, spec: Any, dataset: Dataset, /) -> list[Tensor]:
-    """`DatasetSpec.to_tensors`, for a dataset that is given to a `tf.function`."""
+    """Treats a `tf.function` that is given a dataset as one more reader."""
     variants = original(spec, dataset)
     if tf.executing_eagerly():
         return list(map(_current, variants))

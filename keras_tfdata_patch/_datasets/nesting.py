@@ -31,7 +31,7 @@ def format_flag(is_0_1: bool) -> Tensor:
 
 
 def new_keys(dataset: Dataset) -> Tensor:
-    """A key stream for `dataset`, in the graph that is being traced."""
+    """Returns a key stream for `dataset`, in the graph that is being traced."""
     seed = keys.execution_key()
     trace = captures.current_trace()
     is_nested = trace is not None and any(t.per_element for t in trace.and_parents())
@@ -49,7 +49,7 @@ def _inherited(name: str, tensors: Any) -> list[Tensor]:
 
 
 def follow(op_name: str, arguments: dict[str, Any], variant: Tensor) -> Tensor:
-    """What to use for `variant`, a stage that has just been added to a graph."""
+    """Returns a new stage in a graph, zipped with the sources that it rereads."""
     inputs = [x for x in tf.nest.flatten(arguments) if tf.is_symbolic_tensor(x)]
     found = _inherited("_tfdata_random_sources", inputs)
     sources = list({id(source): source for source in found}.values())

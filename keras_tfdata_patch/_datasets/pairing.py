@@ -24,7 +24,7 @@ _CAUSES = (
 class Use:
     draws: list[Draw]
     branch: Branch
-    #: What twins must agree in, with an item for each of `_CAUSES`.
+    #: What paired draws must agree in, with an item for each of `_CAUSES`.
     way: tuple[Hashable, ...]
 
 
@@ -60,7 +60,7 @@ def check(uses: Iterable[Use]) -> None:
 
 
 def check_in_graph(draws: list[Draw]) -> None:
-    """For a dataset that is made in a graph, whose sites keep their traced numbers."""
+    """Checks layers with one seed in a dataset that is made inside a graph."""
     firsts = {draw.owner: draw for draw in reversed(draws) if draw.seed is not None}
     for first, second in itertools.combinations(firsts.values(), 2):
         if first.seed == second.seed and first.traced != second.traced:

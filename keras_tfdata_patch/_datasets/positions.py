@@ -64,7 +64,7 @@ class Position:
         return _state_of(self._iterator).position
 
     def set(self, position: int) -> None:
-        """It takes time in proportion to `position`."""
+        """Moves the source to `position`, which takes time in proportion to that."""
         tf.raw_ops.DeserializeIterator(
             resource_handle=self._iterator, serialized=_state_at(position)
         )

@@ -33,7 +33,7 @@ def _opens_late(captured: Stage, argument: Tensor) -> bool:
 
 
 def refuse(stage: Stage) -> None:
-    """All passes over a captured dataset take their keys from one source, in turn.
+    """Raises if threads would race for the keys of a dataset that `stage` captures.
 
     Only a parallel `interleave` opens them in the order of its elements.
     """

@@ -268,7 +268,7 @@ def _shards_by_hint(arguments: dict[str, Any]) -> bool:
 
 
 def snapshot_hash(snapshot: Stage) -> int:
-    """A name for the snapshot's files that is the same in every epoch and run."""
+    """Returns a name for a snapshot's files, the same in every epoch and run."""
     variant = snapshot.arguments["input_dataset"]
     if (stage := stage_of(variant)) and stage.varies:
         variant = Rebuilt(stage, Epoch(0), Purpose.STATELESS).variant

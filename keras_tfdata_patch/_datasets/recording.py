@@ -23,7 +23,7 @@ from keras_tfdata_patch._weights import captures
 
 
 def record_stage(original: Function) -> Function:
-    """The Python function of an op that makes a dataset."""
+    """Wraps an op that makes a dataset, so that its result remembers the call."""
     signature = functools.cache(lambda: inspect.signature(original))
 
     @functools.wraps(original)
@@ -90,7 +90,7 @@ def _stacked(*, shape: Nest, variants: list[Tensor]) -> Tensor:
 
 @around
 def record_elements(original: Function, spec: Any, datasets: Nest, /) -> list[Tensor]:
-    """`DatasetSpec._to_tensor_list`, which stacks the datasets of a list."""
+    """Records a list of datasets that become the elements of another, as a stage."""
     if not (isinstance(datasets, list | tuple) and tf.executing_eagerly()):
         return original(spec, datasets)
     variants = [dataset._variant_tensor for dataset in tf.nest.flatten(datasets)]

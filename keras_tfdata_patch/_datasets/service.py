@@ -47,7 +47,7 @@ def _warn(message: str) -> None:
 
 
 def _with_worker_entropy(serialized: Tensor) -> bytes:
-    """A dataset's graph with the key streams of workers. It is empty if it has none."""
+    """Returns a dataset's graph with draws that differ by worker, or else `b""`."""
     graph = tf_internals.GraphDef.FromString(serialized.numpy())
     library = {function.signature.name: function for function in graph.library.function}
     counters = [node.attr["f"].func for node in graph.node if streams.is_stream(node)]
@@ -66,7 +66,7 @@ def _with_worker_entropy(serialized: Tensor) -> bytes:
 
 
 def _apart_when_run(dataset: Tensor) -> Tensor:
-    """In a `tf.function`, where only a run shows what the dataset is made of."""
+    """Makes workers draw apart, for a dataset that only a run of the graph shows."""
     serialized = tf.raw_ops.DatasetToGraphV2(
         input_dataset=dataset,
         external_state_policy=tf.data.experimental.ExternalStatePolicy.IGNORE.value,
@@ -83,7 +83,7 @@ def _apart_when_run(dataset: Tensor) -> Tensor:
 
 @around
 def send_to_workers(original: Function, dataset: Tensor, *args: Any, **kw: Any) -> Any:
-    """The Python function of an op that hands a dataset to the dispatcher."""
+    """Sends the service a copy of the dataset in which workers draw apart."""
     stage = stage_of(dataset)
     if stage is None:
         if captures.current_trace() and not tf_internals.in_save_context():

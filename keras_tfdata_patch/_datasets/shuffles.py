@@ -24,7 +24,7 @@ _MOST_PASSES = 2**20
 
 
 def passes_in(last: Stage, read: int, unread: int) -> dict[Stage, float]:
-    """The passes that each shuffle begins, for so many iterators over `last`.
+    """Counts the passes that each shuffle begins, for so many iterators of `last`.
 
     They are infinite if they are not known.
     """
@@ -69,7 +69,7 @@ class Shuffle:
         )
 
     def _locate(self, order: Order) -> tuple[int, int]:
-        """What to mix into the seed, and the first pass."""
+        """Returns a number to mix into the seed of `order`, and its first pass."""
         if self._is_stored:  # Any iterator may be the one that fills the cache.
             return 0, 0
         if not order.read:

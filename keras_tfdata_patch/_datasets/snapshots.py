@@ -50,9 +50,12 @@ class _Hasher:
             inputs = [*map(place, node.input)]
             inputs = [x for x in inputs if not x[0]] + sorted(x for x in inputs if x[0])
             digest.update(repr((node.op, inputs)).encode())
-            for name in () if node.name in seeds else sorted(node.attr):
-                if name not in _NAMES and not name.startswith("_"):
-                    digest.update(name.encode() + self._of_attribute(node.attr[name]))
+            if node.name not in seeds:
+                for name in sorted(node.attr):
+                    if name not in _NAMES and not name.startswith("_"):
+                        digest.update(
+                            name.encode() + self._of_attribute(node.attr[name])
+                        )
         return digest.digest()
 
     def _of_attribute(self, value: Any) -> bytes:

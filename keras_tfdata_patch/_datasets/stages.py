@@ -88,7 +88,7 @@ class Stage:
 
     @functools.cached_property
     def seeds(self) -> tuple[int, int]:
-        """Those of a shuffle. With two zeros, each copy would choose its own."""
+        """The two seeds of a shuffle. If it has none, all its copies share new ones."""
         seed, seed2 = int(self.arguments["seed"]), int(self.arguments["seed2"])
         return (seed, seed2) if seed or seed2 else (secrets.randbits(63), 1)
 
@@ -126,7 +126,7 @@ class Stage:
 
 @dataclasses.dataclass(frozen=True)
 class Contents:
-    """What a whole pipeline holds of ours."""
+    """The key streams, dependencies, traces and shuffles of a whole pipeline."""
 
     streams: list[KeyStream]
     dependencies: list[Dependency]

@@ -25,7 +25,7 @@ _INT64_PAIRS = {"output_types": [tf.int64], "output_shapes": [[2]]}
 
 
 class EpochCount:
-    """Where a stage that draws, or shuffles, has come to."""
+    """Counts the epochs that a stage which draws or shuffles has been read in."""
 
     def __init__(self) -> None:
         self.draws: list[Any] = []
@@ -45,7 +45,7 @@ class EpochCount:
 
 
 class KeyStream(EpochCount):
-    """What one stage that draws knows of its keys, whichever iterator reads them."""
+    """The keys of one stage that draws. All iterators of its dataset share this."""
 
     def __init__(self, trace: Trace, shards: frozenset[tuple[int, int]]) -> None:
         super().__init__()
@@ -117,7 +117,7 @@ def _worker_entropy() -> Tensor:
 
 @functools.cache
 def counter(sources: int, is_nested: bool, on_worker: bool) -> Any:
-    """The traced function that turns pairs of numbers into the keys of one pass."""
+    """Returns a traced function that turns random numbers into one pass's keys."""
 
     def count(*pairs: Tensor) -> Dataset:
         if not is_nested:  # There it would make the user's stage pass for a reader.

@@ -29,7 +29,7 @@ def _expecting(
 
 
 def _keys_for(dataset: Dataset, trace: Trace, captured: list[Tensor]) -> Dataset:
-    """A key for each element of `dataset`, for the function that `trace` records."""
+    """Returns a dataset with a key for each element of `dataset`."""
     if not tf.executing_eagerly():
         return tf_internals.VariantDataset(nesting.new_keys(dataset), keys.KEY_SPEC)
     inputs = filter(None, map(stages.stage_of, [dataset._variant_tensor, *captured]))
@@ -79,7 +79,7 @@ class _Input(tf_internals.UnaryDataset):
 def key_elements(
     original: Function, dataset: Dataset, *args: Any, **kwargs: Any
 ) -> Any:
-    """For a method, such as `map`, whose function consumes the element."""
+    """Calls a method such as `map`, with a key for each element if it draws."""
     keyed = _Input(dataset)
     with _expecting(keyed.attach_keys):
         result = original(keyed, *args, **kwargs)
@@ -91,7 +91,7 @@ def key_elements(
 def key_elements_on_init(
     original: Function, result: Any, input_dataset: Dataset, *args: Any, **kwargs: Any
 ) -> None:
-    """The same, for a class that TensorFlow also uses without its method."""
+    """Does the same for a stage that TensorFlow also makes without its method."""
     keyed = _Input(input_dataset)
     # AutoGraph turns `for element in dataset` into a scan with this option.
     is_loop_body = kwargs.get("use_default_device") is False
@@ -104,7 +104,7 @@ def key_elements_on_init(
 def key_predicate(
     original: Function, dataset: Dataset, *args: Any, **kwargs: Any
 ) -> Any:
-    """For a method, such as `filter`, that passes the element on."""
+    """Calls a method such as `filter` with keys, and takes them off its result."""
     keyed = _Input(dataset, outputs_keys=True)
     with _expecting(keyed.attach_keys):
         result = original(keyed, *args, **kwargs)
@@ -142,7 +142,7 @@ def _replay(wrapper: Wrapper) -> Function:
 
 @around
 def key_windows(original: Function, dataset: Dataset, *args: Any, **kwargs: Any) -> Any:
-    """For `group_by_window`, whose functions see different datasets."""
+    """Calls `group_by_window`, with separate keys for each function that draws."""
     drawing: list[Any] = []
     with _expecting(drawing.append):
         grouped = original(dataset, *args, **kwargs)

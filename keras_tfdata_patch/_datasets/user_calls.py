@@ -25,7 +25,7 @@ class UserCall:
 
 
 def current() -> UserCall:
-    """The same object for all stages that one call makes."""
+    """Returns the user's call that is under way. All its stages get one object."""
     # Not this frame: a cycle through `frames` would keep all callers' variables.
     frames, frame = [], getattr(inspect.currentframe(), "f_back", None)
     while frame and _module(frame).startswith(_LIBRARIES):

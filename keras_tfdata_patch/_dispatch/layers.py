@@ -34,7 +34,7 @@ class UnexpectedDraw(BaseException):
 
 
 def route_call(original: Function) -> Function:
-    """`Layer.__call__`. It is on the native hot path, hence not `around`."""
+    """Makes a layer run on the side of its inputs. `around` would be too slow."""
 
     @functools.wraps(original)
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -30,7 +30,7 @@ _FLAGS = ("SUPPORTS_RAGGED_TENSORS", "SUPPORTS_SPARSE_TENSORS")
 
 
 def routed_module_class(module_class: type) -> type:
-    """A class for backend modules whose ops are chosen per thread and per call.
+    """Returns a class for backend modules that chooses each op at its call.
 
     The modules' dictionaries keep the native functions. `torch.compile` reads
     them there, and `mock.patch` can still assign to them.
@@ -186,7 +186,7 @@ def _tensorflow_ops_by_native_id() -> dict[int, Function]:
 
 @around
 def route_call_fn(original: Function, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`__call__` for op classes that took their function at import."""
+    """Routes an op class that has bound its native function at import."""
     tensorflow_op = (
         _tensorflow_ops_by_native_id().get(id(op.call_fn))
         if context.routing()

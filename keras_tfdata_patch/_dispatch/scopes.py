@@ -49,7 +49,7 @@ def outside_graph(native_call: NativeCall | None = None) -> Iterator[None]:
 
 
 def pipeline_device() -> contextlib.AbstractContextManager[Any]:
-    """The CPU in a pipeline function, unless the function chose a device."""
+    """Places the ops of a pipeline function on the CPU, unless it chose a device."""
     now = context.current()
     if now.trace is None or not now.trace.in_pipeline or now.eager:
         return contextlib.nullcontext()

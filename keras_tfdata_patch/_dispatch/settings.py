@@ -17,7 +17,7 @@ def answer_tensorflow(original: Function) -> Any:
 
 
 def dynamic_backend_name(_: None) -> property:
-    """`DynamicBackend._backend`, answered per thread and never switched."""
+    """Answers a `DynamicBackend`'s name for each thread, and never switches it."""
 
     def get(backend: Any) -> str:
         name: str = vars(backend)["_backend"]
@@ -53,7 +53,7 @@ def skip_graph_tensors(original: Function, tensor: Any, layout: Any) -> Any:
 
 
 def new_natively(original: Any) -> Any:
-    """`Operation.__new__`, which gives a layer its NNX state only on JAX."""
+    """Makes a layer natively, since only on JAX does Keras give it its NNX state."""
 
     def new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
         with scopes.natively():

@@ -28,7 +28,7 @@ def leaves(structure: Nest) -> list[Any]:
 
 
 def map_leaves(convert: Callable[[Any], Any], structure: Nest) -> Any:
-    """`tf.nest.map_structure`, but the same object if no leaf changes."""
+    """Like `tf.nest.map_structure`, but returns `structure` if no leaf changes."""
     before = leaves(structure)
     after = [convert(leaf) for leaf in before]
     if all(old is new for old, new in zip(before, after, strict=True)):
@@ -80,7 +80,7 @@ def is_large(array: Any) -> bool:
 
 
 def eager_constant(array: Any, shared: bool = True) -> Any:
-    """Unlike a graph constant, it converts to `int`, and graphs need not copy it."""
+    """Returns an eager tensor, which converts to `int` and which no graph copies."""
     if shared and is_large(array):
         # By content, since neither side can tell us of every write in place.
         digest = hashlib.sha256(array.ravel().view("uint8")).digest()
@@ -164,7 +164,7 @@ def index_native_tensor(original: Function, tensor: Any, index: Any, /) -> Any:
 
 
 def with_shapes_only(structure: Nest) -> Nest:
-    """`structure`, fit for the code of Keras that asks each leaf for its shape."""
+    """Replaces each leaf that has no shape by one that Keras can ask for it."""
     return keras.tree.map_structure(
         lambda leaf: leaf if hasattr(leaf, "shape") else keras_internals.SHAPELESS,
         structure,

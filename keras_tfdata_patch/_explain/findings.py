@@ -67,7 +67,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _notes(trace: Trace) -> Iterator[Finding]:
-    """With one line for all layers that draw in the same way."""
+    """Yields the notes of `trace`, with one for all layers that draw alike."""
     drawers: dict[Finding, list[str]] = {}
     for topic, text in trace.notes:
         if topic in (Topic.DRAWS, Topic.UNSEEDED):
@@ -91,12 +91,10 @@ def _changed_attributes(trace: Trace) -> Iterator[Finding]:
 
 
 def _tensorflows_draws(stage: Stage) -> Iterator[Finding]:
-    """Those that have not taken the element's key."""
-    for node in (
-        repeatability.stateful_draws(stage)
-        if all(x.gets_keys for x in stage.traces)
-        else ()
-    ):
+    """Reports the ops of `tf.random` that do not draw from the element's key."""
+    if not all(x.gets_keys for x in stage.traces):
+        return
+    for node in repeatability.stateful_draws(stage):
         name = f"`tf.random` ({node.op})"
         if repeatability.is_seeded(node):
             what = "starts again with each iterator, so epochs repeat"
@@ -120,7 +118,7 @@ def _has_mask(output: Any) -> bool:
 
 
 def _weights(stage: Stage) -> dict[str, list[str]]:
-    """The names of what it reads, by when it sees a change."""
+    """Groups the names of the weights that `stage` reads, by when it sees a change."""
     groups: dict[str, dict[str, None]] = {}
     for leaf in stage.leaves:
         if when := _FOLLOWED.get(type(leaf)):
@@ -146,7 +144,8 @@ def _stored(store: Stage, steps: list[Step]) -> Iterator[Finding]:
             ) or repeatability.stateful_draws(stage):
                 what = f"the draws of {name}: every epoch gets those of the first"
                 yield Topic.FROZEN, what
-            for names in _weights(stage).values() if store.kind == "cache" else ():
-                yield Topic.FROZEN, f"{_listed(names)}, as {name} first read it"
+            if store.kind == "cache":
+                for names in _weights(stage).values():
+                    yield Topic.FROZEN, f"{_listed(names)}, as {name} first read it"
             if stage.reshuffles:
                 yield Topic.FROZEN, f"the order of {name}"

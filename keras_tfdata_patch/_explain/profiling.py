@@ -87,7 +87,7 @@ def _count(
 
 
 def _seconds_for(dataset: Dataset, count: int) -> float:
-    """The first element pays for starting up, and the rest stay out of Python."""
+    """Times a dataset's elements outside Python, without its start-up."""
     marks = dataset.repeat().enumerate().filter(lambda i, _: i % count == 0)
     iterator = iter(_as_written(marks))
     next(iterator)

@@ -121,7 +121,7 @@ def _either(first: Function, second: Function) -> Any:
 
 
 def _refusing_wide_integers(endpoint: Any, fn: Function, signature: Nest) -> Any:
-    """`jax2tf` would cut an integer of 64 bits to 32."""
+    """Makes an endpoint raise for an integer that `jax2tf` would cut to 32 bits."""
     narrowed = [
         x for x in (tf.int64, tf.uint64) if not native.has_dtype(np.dtype(x.name))
     ]

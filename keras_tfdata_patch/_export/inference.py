@@ -33,7 +33,7 @@ def inference_mode() -> Iterator[None]:
 
 
 def default_to_inference(original: Function) -> Function:
-    """It is on the native hot path, hence not `around`."""
+    """Makes `training` default to false in an export. `around` would be too slow."""
 
     @functools.wraps(original)
     def get_call_context(self: Layer) -> Any:
@@ -64,7 +64,7 @@ def export(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
 
 
 def _refuse_lost_input(model: Model, signature: Any) -> None:
-    """PyTorch exports by running an example, and keeps what NumPy made of that."""
+    """Raises if the export would keep what NumPy made of its example input."""
     is_lost = False
     with contextlib.suppress(Exception):  # The export has its own word for any error.
         specs = signature or internals.input_signature_of(model)

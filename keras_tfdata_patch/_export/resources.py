@@ -30,7 +30,7 @@ def _captured_by(function: Any) -> Iterator[Any]:
 
 @around
 def track_captured(original: Function, view: Any) -> Any:
-    """The walk over all that is to be saved, which also traces the functions."""
+    """Adds the tables and weights that saved functions read to what is saved."""
     original(view)
     # Keras saves a copy of its variable, which is all that a session would restore.
     for children in view._children_cache.values():

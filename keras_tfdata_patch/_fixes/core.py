@@ -141,7 +141,7 @@ def _from_the_start(indices: Tensor, sizes: Tensor) -> Tensor:
 
 
 def _with_updates(inputs: TensorLike, updates: TensorLike) -> tuple[Tensor, Tensor]:
-    """Both in the dtype of `inputs`, which widens from 32 bits for 64-bit updates."""
+    """Casts both to the dtype of `inputs`, which 64-bit updates widen first."""
     inputs = as_tensor(inputs)
     if dtypes.widens_floats(updates) and context.in_non_native_graph():
         if inputs.dtype == tf.float32 or (inputs.dtype, updates.dtype) == (
@@ -177,7 +177,7 @@ def _scatter_update(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """As `scatter`. Nor does Keras cast the updates."""
+    """Keras has the faults of `scatter` here, and does not cast the updates."""
     inputs, updates = _with_updates(inputs, updates)
     places = _scattered(indices, updates, tf.shape(inputs))
     return original(inputs, *places, *args, **kwargs)

@@ -39,7 +39,7 @@ def _reads_64_bits(layer: Layer) -> bool:
 
 
 def _leave_casting_to_call(_: None) -> property:
-    """`autocast`, which is off in a pipeline."""
+    """Returns a property that turns `autocast` off for these layers in a pipeline."""
 
     def get(layer: Layer) -> bool:
         if "autocast" not in vars(layer):  # The layer is being made.
@@ -92,7 +92,7 @@ def _features_of(batch: Any) -> Any:
 
 @around
 def _adapt(original: Function, layer: Layer, data: Any) -> None:
-    """`Normalization.adapt`, which keeps 64 bits only of one NumPy array."""
+    """Computes the mean and the variance of 64-bit batches in 64 bits."""
     if isinstance(data, tf.data.Dataset):
         spec = data.element_spec
         spec = spec[0] if isinstance(spec, tuple) else spec
@@ -138,7 +138,7 @@ def _discretize(original: Function, layer: Layer, inputs: TensorLike) -> Any:
 def _call_in_turn(
     original: Function, model: Layer, inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """`Sequential.call`, without the float32 `Input` that it has made for itself."""
+    """Calls a `Sequential` without the float32 `Input` that it has made itself."""
     if _has_64_bits(inputs) and _reads_64_bits(model) and model._functional:
         if inputs.shape.rank == len(model.inputs[0].shape):
             model = StandIn(model, _functional=None)

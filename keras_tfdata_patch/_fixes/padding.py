@@ -48,7 +48,7 @@ def _margins(x: Tensor, axis: int, before: Any, after: Any, mode: str) -> list[T
 
 
 def padded(x: Tensor, axis: int, before: Any, after: Any, mode: str) -> Tensor:
-    """`x` with margins of any width along one axis."""
+    """Pads `x` along one axis, with margins of any width."""
     shape = x.shape.as_list()
     sizes = shape[axis], before, after
     shape[axis] = sum(sizes) if all(isinstance(n, int) for n in sizes) else None

@@ -16,7 +16,7 @@ from keras_tfdata_patch._patching import Function, Patch, around
 
 
 def run(name: str, function: Function, argument: Tensor, dtypes: Any) -> Any:
-    """`function(argument)` on NumPy values. It must not draw, or keep any state."""
+    """Calls `function` on NumPy values for each element. It must keep no state."""
     if tf_internals.in_save_context():
         raise ValueError(
             f"{name} is Python code, which a SavedModel cannot hold. Write it with "
@@ -30,7 +30,7 @@ def run(name: str, function: Function, argument: Tensor, dtypes: Any) -> Any:
 
 @around
 def preprocess(original: Function, layer: Layer, inputs: TensorLike) -> Any:
-    """`TextVectorization._preprocess`, with callables that need not be TensorFlow's."""
+    """Lets `standardize` and `split` be functions that are written in NumPy."""
     if not context.in_non_native_graph():
         return original(layer, inputs)
     callables = {

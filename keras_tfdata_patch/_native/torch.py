@@ -198,8 +198,8 @@ class _Torch(Adapter):
         device = keras.ops.empty((0,)).device
         on_cpu, *others = (torch.tensor(x, device="cpu") for x in state)
         torch.set_rng_state(on_cpu)
-        for other in others if device.type != "cpu" else ():
-            torch.get_device_module(device).set_rng_state(other, device)
+        if others and device.type != "cpu":
+            torch.get_device_module(device).set_rng_state(others[0], device)
 
     def has_dtype(self, dtype: np.dtype[Any]) -> bool:
         if dtype == np.float64:

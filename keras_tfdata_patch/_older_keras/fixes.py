@@ -225,10 +225,11 @@ def _warp_masks(
         dtype = masks.dtype.name
         nearest = StandIn(layer, interpolation="nearest", compute_dtype=dtype)
         return nearest.transform_images(masks, transformation, training)
-    for warps in steps_of(layer, transformation) if training else ():
-        for is_taken, part, drawn in warps:
-            moved = part.transform_segmentation_masks(masks, drawn)
-            masks = tf.where(is_taken, moved, masks)
+    if training:
+        for warps in steps_of(layer, transformation):
+            for is_taken, part, drawn in warps:
+                moved = part.transform_segmentation_masks(masks, drawn)
+                masks = tf.where(is_taken, moved, masks)
     return masks
 
 

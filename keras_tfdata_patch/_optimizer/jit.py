@@ -127,7 +127,7 @@ def optimize_pipeline_function(
 
 
 def _leave_out_unused_ops(graph: Graph) -> None:
-    """Each iterator would copy and optimise them, and their branches, for nothing.
+    """Hides replaced ops, which each iterator would copy and optimise for nothing.
 
     An op cannot be removed. But the function is made of what this method lists.
     """

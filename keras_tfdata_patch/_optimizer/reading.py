@@ -18,7 +18,7 @@ _LARGEST_COPIED = 2**18
 
 
 def needed(ops: Sequence[Op], outputs: Iterable[Tensor]) -> list[Op]:
-    """Those of `ops` that the outputs or a side effect depend on, producers first."""
+    """Returns the ops that an output or a side effect depends on, producers first."""
     roots = [op for op in ops if internals.is_stateful(op)]
     roots += [output.op for output in outputs]
     # Creation order is not enough, once an op has been given a newer input.
@@ -48,7 +48,7 @@ class Reader:
         self._small: dict[Hashable, list[Value]] = {}
 
     def read(self, ops: Sequence[Op], outputs: Sequence[Tensor]) -> Block:
-        """`ops` must be as `needed` gives them."""
+        """Returns the block of `ops`, which must be in the order that `needed` gives."""
         staying = {producer for op in ops for producer in op.control_inputs}
         for op in ops:
             if op.type == "Placeholder" or self._is_huge_constant(op):

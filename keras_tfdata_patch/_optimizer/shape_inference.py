@@ -28,7 +28,7 @@ def kind(value: Value) -> Hashable:
 
 
 def describe(value: Value) -> Hashable:
-    """Equal for two values of which the same is known."""
+    """Returns a key that is equal for two values of which the same is known."""
     if value.constant is not None:
         return kind(value), value.constant.tobytes()
     return kind(value), None if value.stand_in is None else value.stand_in.name

@@ -20,7 +20,7 @@ _FEWEST_OPS = 32
 
 
 def share(block: Block, speed_up: Callable[[Block], None] | None = None) -> None:
-    """With `speed_up`, which then changes one body in place of all its copies."""
+    """Replaces equal conditionals by calls. `speed_up` changes their one body."""
     alike = collections.defaultdict[Hashable, list[_Copy]](list)
     for node in block.nodes:
         alone = Block([node], node.outputs)
@@ -33,8 +33,8 @@ def share(block: Block, speed_up: Callable[[Block], None] | None = None) -> None
         if len(copies) > 1 and copies[0].size >= _FEWEST_OPS:
             originals = (copy.block.nodes[0] for copy in copies)
             calls.update(zip(originals, _calls(copies, speed_up), strict=True))
-    for node in block.nodes:
-        for branch in () if node in calls else node.branches:
+    for node in itertools.filterfalse(calls.__contains__, block.nodes):
+        for branch in node.branches:
             share(branch, speed_up)
             if branch.is_rare and (copy := _Copy(branch)).size >= _FEWEST_OPS:
                 branch.nodes = _calls([copy])  # It is then prepared on demand.

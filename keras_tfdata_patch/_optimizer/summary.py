@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 @dataclasses.dataclass
 class Summary:
-    """It is the argument of a log record at level `INFO`."""
+    """The changes to one function, as the argument of a log record at `INFO`."""
 
     #: The function, such as `"augment"` or `"jit_compile(augment)"`.
     name: str

@@ -26,12 +26,12 @@ _REMOVED = ("Cast", "Identity", "PreventGradient", "Reshape", "StopGradient")
 
 
 def fence(tensor: Tensor) -> Tensor:
-    """The same tensor, at which a loop of XLA's ends. It costs nothing by itself."""
+    """Returns `tensor` behind a free op, at which XLA ends a loop."""
     return tf.raw_ops.PreventGradient(input=tensor)
 
 
 def opaque(tensor: Tensor, shape: tf.TensorShape | None = None) -> Tensor:
-    """The same tensor, of which Grappler knows nothing."""
+    """Returns `tensor` behind an op that Grappler cannot look through."""
     result = tf.raw_ops.PlaceholderWithDefault(input=tensor, shape=None)
     result.set_shape(tensor.shape if shape is None else shape)
     return result
@@ -49,7 +49,7 @@ def write(block: Block) -> list[Tensor]:
 
 
 def write_body(block: Block, arguments: dict[Value, Tensor]) -> list[Tensor]:
-    """The same, in a new function."""
+    """Writes `block` into a new function, and returns its outputs."""
     return _Writer(arguments).write(block)
 
 

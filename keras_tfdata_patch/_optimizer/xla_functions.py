@@ -41,7 +41,7 @@ class Kernel:
         self.name = self._name()
 
     def compiled(self) -> Function | None:
-        """`None` if the process has no room for it."""
+        """Returns the XLA function, or `None` if the process has no room for it."""
         # Measured over warps, blurs, colours and draws. The sizes hardly matter, but a
         # table of unknown size is compiled again for each power of two.
         megabytes = 1 + 0.09 * len(self._run.nodes)
@@ -53,7 +53,7 @@ class Kernel:
             return _compiled.get(self.name, (None,))[0]
 
     def as_plain_ops(self, *inputs: Tensor) -> list[Tensor]:
-        """So that no result depends on what the process has compiled before."""
+        """Writes ordinary ops with the same bits, for a process that has no room."""
         results = self.write(Arithmetic(), *map(writing.opaque, inputs))
         return list(map(writing.opaque, results))
 

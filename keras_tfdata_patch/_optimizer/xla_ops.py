@@ -119,7 +119,7 @@ def plain_limit(node: Node) -> str | None:
 
 
 def instructions(node: Node) -> int:
-    """Roughly, for each element in a kernel."""
+    """Estimates the instructions that `node` takes for each element in a kernel."""
     if node.type in (*VIEWS, *_MOVES, "Bitcast", "Unpack"):
         return 0
     if node.type in EXTREMES:
@@ -143,7 +143,7 @@ def is_cheap_when_fused(node: Node) -> bool:
 
 
 def cost_without_xla(node: Node) -> float:
-    """Roughly, in units of one element written to a new tensor."""
+    """Estimates the time of `node`, in units of one element that is written."""
     if is_view(node) or node.type == "Bitcast":
         return 0
     written = sum(value.size or 0 for value in node.outputs)

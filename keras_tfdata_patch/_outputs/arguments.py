@@ -38,7 +38,7 @@ def _is_data(value: Any) -> bool:
 
 
 def refuse_likely_mistakes(original: Function) -> Function:
-    """`Layer.__call__`. It is on the native hot path, hence not `around`."""
+    """Refuses a value that may be meant as `training`. `around` would be too slow."""
 
     @functools.wraps(original)
     def call(self: Layer, *args: Any, **kwargs: Any) -> Any:
@@ -99,7 +99,7 @@ def _refuse(value: Any, advice: str) -> None:
 
 
 def set_values_aside(original: Function) -> Function:
-    """`CallSpec.__init__`, which must take shapes and masks from tensors only."""
+    """Has Keras take the shapes and masks of a call from its tensors only."""
 
     @functools.wraps(original)
     def initialize(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -132,7 +132,7 @@ def _keep_tensors(call_spec: Any, name: str) -> None:
 
 
 def mask_tensors_only(original: Function) -> Function:
-    """`Layer._set_mask_metadata`, which cannot attach a mask to a number."""
+    """Keeps Keras from attaching a mask to an output that is a Python value."""
 
     @functools.wraps(original)
     def set_masks(self: Any, inputs: Any, outputs: Nest, previous_mask: Any) -> Any:

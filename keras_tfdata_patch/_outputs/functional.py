@@ -67,7 +67,7 @@ def record_values(
 
 
 def accept_value_outputs(original: Function) -> Function:
-    """`Function.__init__` and `Functional.__init__`."""
+    """Lets a Functional model or a `Function` have Python values as outputs."""
     initialize = _initialize_function(original)
     if not hasattr(original, "__wrapped__"):
         # Keras reads it with `getfullargspec`, which ignores `functools.wraps`.
@@ -100,7 +100,7 @@ def _initialize_function(
 
 @around
 def mark_chain(original: Function, model: Model, *args: Any, **kwargs: Any) -> None:
-    """`Sequential.build`. No user sees its values, so the real ones can flow."""
+    """Lets real values flow in a `Sequential`, where no user sees the symbolic ones."""
     original(model, *args, **kwargs)
     if model._functional is not None and _CARRIES_VALUES in vars(model._functional):
         vars(model._functional)[_CHAIN] = tuple(model.layers)
@@ -116,7 +116,7 @@ def _nodes_in_order(function: Any) -> list[Any]:
 
 
 def check_values_while_running(original: Function) -> Function:
-    """`Function._run_through_graph`. It is on the native hot path."""
+    """Raises if a Python value is no longer the one that the model was built with."""
 
     @functools.wraps(original)
     def run(self: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:

@@ -86,7 +86,7 @@ class WithBounds(keras.Operation):
 
 
 def _with_open_slices(key: Any) -> list[Any] | None:
-    """`key` as `WithBounds` takes it, if there is an unknown size in it."""
+    """Returns `key` as `WithBounds` takes it, if there is an unknown size in it."""
     parts = list(key) if isinstance(key, tuple) else [key]
     if any(isinstance(part, list | tuple) for part in parts):
         return None  # Keras has its own answer to a list of indices.
@@ -104,7 +104,7 @@ def _with_open_slices(key: Any) -> list[Any] | None:
 
 @around
 def pass_settings(original: Function, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`Operation.symbolic_call`."""
+    """Lets a symbolic op take an unknown size in place of a setting such as a shape."""
     path = internals.op_path(type(op))
     if path == "numpy:GetItem" and len(args) == 2:
         if (key := _with_open_slices(args[1])) is not None:

@@ -77,7 +77,7 @@ def _detached(value: Any) -> Any:
 
 @around
 def infer_for_keras(original: Function, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The backend's `compute_output_spec`. Its callers expect only tensors."""
+    """Infers the outputs of `fn` for Keras, with a tensor in place of each value."""
 
     def hold_place(leaf: Any) -> Any:
         is_value = leaf is not None and python_values.is_python_value(leaf)
@@ -90,7 +90,7 @@ def infer_for_keras(original: Function, fn: Any, /, *args: Any, **kwargs: Any) -
 def infer_for_layer(
     original: Function, layer: Layer, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """`Layer.compute_output_spec`, whose callers get the values themselves."""
+    """Infers the outputs of a layer, with its Python values as themselves."""
     if isinstance(layer, keras.layers.Lambda) and layer._output_shape is None:
         # It reports only shapes, which Python values lack, and tries only floats.
         specs = None
@@ -219,7 +219,7 @@ def _infer_tensors(fn: Function, inputs: list[Any]) -> Any:
 
 
 def _infer_in_graph(fn: Function, inputs: list[Any]) -> Any:
-    """For a layer that only a graph can run: one with strings, tables or `tf.*`."""
+    """Infers the outputs of `fn` from a TensorFlow graph, which has strings too."""
 
     def in_graph(*placeholders: Any) -> Any:
         with tracing.running(Trace(None, takes_raw_input=True), eager=False):

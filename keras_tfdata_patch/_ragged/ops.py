@@ -270,7 +270,7 @@ def _multiplies_by_matrix(name: str, given: dict[str, Any]) -> bool:
 
 
 def _changed(settings: Any, neutral: Any) -> set[int]:
-    """The axes whose setting may do something. If none does, any but 0 will do."""
+    """Returns the axes that a setting changes, or any but 0 if it changes none."""
     return {
         axis
         for axis, (setting, same) in enumerate(zip(settings, neutral, strict=True))
@@ -297,7 +297,7 @@ def _with_a_row_each(name: str, given: dict[str, Any], rank: int) -> dict[str, A
 
 
 def _with_ragged_shape(name: str, call: _Call) -> Any:
-    """For draws, constructors and reshapes, given the shape of a ragged batch."""
+    """Runs a draw, a constructor or a reshape that is given a ragged batch's shape."""
     key = next((key for key in _SHAPES if key in call.given), "")
     shape = tensors.leaves(call.given.get(key, ()))
     size, *_ = (x for x in tensors.leaves(call.given) if isinstance(x, RaggedSize))

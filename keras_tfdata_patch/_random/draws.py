@@ -31,7 +31,7 @@ _lock = threading.RLock()
 
 
 class DrawOwner:
-    """What has draws: a generator, or a `tf.function` whose calls must differ."""
+    """Counts the draws of a generator, or the calls of a `tf.function` that draws."""
 
     def __init__(self, generator: Generator | None = None) -> None:
         self.generator = (lambda: None) if generator is None else weakref.ref(generator)
@@ -77,7 +77,7 @@ class Draw:
 
 
 def take(owner: DrawOwner, seed: int | None = None) -> Tensor:
-    """The number of a new draw, hashed with `seed` if there is one."""
+    """Adds a draw, and returns its number, hashed with `seed` if there is one."""
     draw = Draw(owner, seed, owner.traced)
     owner.traced += 1
     if owner.seed:
@@ -107,7 +107,7 @@ def forget(draws: Iterable[Draw]) -> None:
 
 
 def bookmark() -> Callable[[], None]:
-    """A function that forgets the draws from here on, as of an abandoned attempt."""
+    """Returns a function that forgets all draws from here on, for a second attempt."""
     marks = [(t, len(t.draws)) for t in context.open_traces()]
     age = next(_ages)
 
@@ -148,7 +148,7 @@ class Numbering:
         self._name = generators.mix(*(draw.age for draw in in_order))
 
     def epochs_read(self) -> set[Hashable]:
-        """Those in which any dataset has been read with one of its generators."""
+        """Returns the epochs in which a dataset has used one of these generators."""
         with _lock:
             return {epoch for owner in self._owners for epoch in owner.dataset_numbers}
 

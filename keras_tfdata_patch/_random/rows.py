@@ -10,7 +10,7 @@ from keras_tfdata_patch._weights import captures
 
 @around
 def key_rows(original: Function, loop_fn: Function, *args: Any, **kwargs: Any) -> Any:
-    """`pfor`, which traces `loop_fn` once, for an index that stands for all rows."""
+    """Makes each row of a `vectorized_map` draw from a key of its own."""
     if "pfor_config" in inspect.signature(loop_fn).parameters:
         return original(loop_fn, *args, **kwargs)  # TensorFlow's own reductions.
 

@@ -53,7 +53,7 @@ def _note_draw(generator: Generator) -> None:
 
 
 def _note_fixed_seed(seed: object) -> None:
-    """For an op that is given an integer, or another constant, as its seed."""
+    """Tells `explain` of an op whose seed is an integer, or another constant."""
     context.note(
         Topic.FROZEN,
         f"{_drawer()} has the fixed seed {seed}, so every element gets the same "

@@ -32,8 +32,10 @@ _restored: weakref.WeakKeyDictionary[Generator, Restored] = weakref.WeakKeyDicti
 
 
 def _states(draws: list[Draw]) -> Iterator[tuple[Generator, int, int]]:
-    for draw in () if native.is_foreign else {x.owner: x for x in draws}.values():
-        if (generator := draw.owner.generator()) is not None:
+    if native.is_foreign:
+        return
+    for owner in dict.fromkeys(draw.owner for draw in draws):
+        if (generator := owner.generator()) is not None:
             seed, counter = map(int, generator.state.numpy())
             yield generator, seed, counter
 

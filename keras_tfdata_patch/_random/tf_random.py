@@ -83,7 +83,7 @@ def _keys_every_draw() -> bool:
 
 @around
 def mark_counted_seed(original: Function, op_seed: Any) -> tuple[Any, Any]:
-    """`get_seed`. It counts from 0 in each graph, so two `map`s would draw alike."""
+    """Marks a seed that TensorFlow counts out, from 0 in each `map` alike."""
     seed, seed2 = original(op_seed)
     is_counted = op_seed is None and seed2 is not None and _is_keyed()
     return seed, _Counted(seed2) if is_counted else seed2
@@ -104,7 +104,7 @@ def _generator_for(seed: int, seed2: int) -> Generator:
 
 
 def take_key(original: Function, name: str) -> Function:
-    """The Python function of a stateful op."""
+    """Wraps a stateful random op, so that it draws from the element's key."""
 
     def draw(*args: Any, **kwargs: Any) -> Any:
         if not _is_keyed():
@@ -128,7 +128,7 @@ def take_key(original: Function, name: str) -> Function:
 
 @around
 def trace_apart(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """`make_function_context`, by which a `tf.function` finds an earlier trace."""
+    """Keeps a `tf.function` from reusing a trace whose draws have no key."""
     found = original(*args, **kwargs)
     apart = found.context, __name__, _keys_every_draw()
     return type(found)(apart, *found[1:]) if _is_keyed() else found

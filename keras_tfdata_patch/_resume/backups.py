@@ -110,7 +110,7 @@ class _Backups(fitting.StepWatcher):
         callbacks.append(self)
 
     def save(self, save_model: Callable[[], None]) -> None:
-        """Is called whenever Keras would write a backup."""
+        """Writes a backup now or at the end of the epoch, when Keras asks for one."""
         self._waiting = save_model
         if not self._waits_for_keras:
             self._after_keras_callbacks()

@@ -15,7 +15,7 @@ from keras_tfdata_patch._resume import internals
 
 
 def get_random_states() -> dict[str, Any]:
-    """Those of the process. An unseeded `Dropout` on PyTorch uses the backend's."""
+    """Returns the random states of Python, NumPy and the backend."""
     return {
         "python": random.getstate(),
         "numpy": np.random.get_state(legacy=False),

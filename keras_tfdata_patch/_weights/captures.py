@@ -146,6 +146,6 @@ class WritableInput:
 
 
 def new_variable(value: Tensor) -> Any:
-    """Not a `tf.Variable`, which a `tf.distribute` scope would replicate."""
+    """Returns a variable that, unlike a `tf.Variable`, no strategy replicates."""
     with tf.device(value.device):
         return tf_internals.ResourceVariable(value, trainable=False, name=OUR_OPS)

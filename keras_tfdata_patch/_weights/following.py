@@ -40,7 +40,7 @@ class Dependency(abc.ABC):
         """Follows a change, or raises. It is called for each new reader."""
 
     def refresh_running(self) -> None:
-        """The same, before each element of an iterator."""
+        """Follows a change, or raises, before each element of an iterator."""
         self.refresh()
 
 

@@ -44,7 +44,7 @@ class Copy(Dependency):
         return native.copy_to_host(value)
 
     def _native_value(self) -> NativeTensor:
-        """It is `None` if it cannot be read now."""
+        """Returns the value that is copied, or `None` if it cannot be read now."""
         value = self._owner()
         value = getattr(value, self._attribute, None) if self._attribute else value
         return value if native.is_readable(value) else None
@@ -122,7 +122,7 @@ class Mirror(Copy):
 
 
 class AttributeMirror(Mirror):
-    """For the tensors that `adapt()` replaces. It leaves a pipeline stateless."""
+    """A copy of a tensor that `adapt()` replaces. It leaves a pipeline stateless."""
 
     waits_for_epoch = False
 

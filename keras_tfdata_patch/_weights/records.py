@@ -48,7 +48,7 @@ def _as_array(value: Any) -> Any:
 
 
 def _kept(value: Any) -> Any:
-    """A copy, if `value` may be written in place and is cheap to compare."""
+    """Returns a copy of `value`, if it may be written in place and is small."""
     if isinstance(value, np.ndarray) or tensors.is_foreign(value):
         is_small = getattr(value, "nbytes", _MOST_BYTES) < _MOST_BYTES
         if is_small and isinstance(array := _as_array(value), np.ndarray):
@@ -134,7 +134,7 @@ class Record(Dependency):
                 raise outdated(f"Layer '{self.name}' has been given another `{name}`")
 
     def changed_attributes(self) -> list[str]:
-        """A setting may be meant for another dataset, so no read raises for it."""
+        """Returns the names of the attributes that differ from what was traced."""
         held = vars(self._layer() or self)
         pairs = self._taken.items()
         return [name for name, old in pairs if _differ(old, held.get(name, old))]
@@ -158,7 +158,7 @@ class Record(Dependency):
 
 
 def watch_attributes(original: Function) -> Function:
-    """`Layer.__getattribute__`, which sees whatever code reads a layer in a trace."""
+    """Records each attribute that any code reads from a layer in a trace."""
 
     # Not a Python function, which `torch.compile` in another thread would inline.
     @functools.lru_cache(maxsize=0)
@@ -178,6 +178,6 @@ def watch_attributes(original: Function) -> Function:
 
 
 def is_implicit() -> bool:
-    """A read in `native_scope()` or in `build` is a constant on purpose."""
+    """Whether a read is frozen by the trace, and not on purpose as in `build`."""
     runs_once = context.current().native_call is NativeCall.RUN_ONCE
     return runs_once or context.in_non_native_graph()

@@ -39,7 +39,7 @@ def _initial_value(value: Any) -> Any:
 
 
 def read_mirror(original: property) -> property:
-    """`Variable.value`, read from the mirror when it is wanted in a graph."""
+    """Makes a variable give the value of its mirror to a graph."""
 
     def value(variable: Variable) -> Any:
         if not context.routing():
@@ -120,7 +120,7 @@ def mark_train_function(
 
 
 def guard_assign(original: Function) -> Function:
-    """`Variable.assign`, which refuses graph values and updates the mirror."""
+    """Refuses to assign a graph tensor, and passes any other value to the mirror."""
     mirrored, can_compile = mirrors.mirrors, native.guards_compiled_code
 
     @functools.wraps(original)

@@ -97,7 +97,6 @@ def test_every_function_and_layer_has_a_case():
 
 
 @pytest.mark.slow
-@pytest.mark.process
 def test_keras_without_the_import_fails_where_the_sweep_says_so():
     command = [sys.executable, "-m", "tests.conformance.plain"]
     root = Path(__file__).parents[2]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from keras_tfdata_patch import set_epoch
 
-pytestmark = pytest.mark.usually_once
+pytestmark = pytest.mark.once
 
 
 def adding(seed):
@@ -187,7 +187,6 @@ os.kill(os.getpid(), signal.SIGKILL)
 
 
 @pytest.mark.once
-@pytest.mark.process
 def test_goes_on_where_a_killed_process_saved(tmp_path):
     path, folders = str(tmp_path / "state"), f"{ROOT}/tests:{ROOT}/tests/datasets"
     result = run_python(KILLED, path, check=False, PYTHONPATH=folders)

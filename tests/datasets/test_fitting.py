@@ -89,7 +89,7 @@ def test_unknown_length_resumes(frozen):
     assert are_distinct(whole) and rest == whole[1:]
 
 
-@pytest.mark.usually_once
+@pytest.mark.once
 @only_on("tensorflow", "jax")
 def test_resumes_under_a_distribution():
     def losses(**kwargs):

@@ -89,7 +89,6 @@ print(json.dumps(result))
 
 
 @pytest.mark.slow
-@pytest.mark.process
 def test_fit_has_the_orders_that_it_has_in_plain_keras():
     names = {}
     exec(FITS, names)

@@ -17,7 +17,7 @@ from keras_tfdata_patch import jit_compile
 from keras_tfdata_patch._datasets import service as our_service
 
 service = tf.data.experimental.service
-pytestmark = [pytest.mark.process, pytest.mark.usually_once]
+pytestmark = pytest.mark.once
 
 WORKER = """
 import sys

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import run_python, to_numpy
 
-pytestmark = [pytest.mark.slow, pytest.mark.process]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from helpers import mapped, run_python, to_numpy
 from keras import layers, ops
 from numpy.testing import assert_allclose, assert_array_equal
 
-pytestmark = [pytest.mark.core, pytest.mark.process]
+pytestmark = pytest.mark.core
 TEXTS = np.array(["the cat sat", "", "A dog, and THE cat ran off", "čaj"], object)
 STRINGS = [tf.TensorSpec((None,), tf.string)]
 CASES = []

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_tfdata_patch._compat.keras_internals import ImageLayer
 
-pytestmark = pytest.mark.usually_once
+pytestmark = pytest.mark.once
 
 FORMATS = """xyxy yxyx xywh center_xywh center_yxhw
     rel_xyxy rel_yxyx rel_xywh rel_center_xywh""".split()

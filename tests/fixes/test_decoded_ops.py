@@ -10,7 +10,7 @@ from helpers import Dataset, mapped
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
-pytestmark = pytest.mark.usually_once
+pytestmark = pytest.mark.once
 
 PHOTOS = [photo(17, 23), photo(12, 13)]
 CORNERS = np.float32([[0, 0], [0, 11], [11, 0], [11, 11]])

@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 import keras_tfdata_patch
 from keras_tfdata_patch._install import TESTED, warn_if_untested
 
-pytestmark = [pytest.mark.once, pytest.mark.process]
+pytestmark = pytest.mark.once
 
 
 @pytest.fixture

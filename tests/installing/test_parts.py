@@ -79,7 +79,6 @@ def test_nothing_steps_aside_on_a_supported_release():
     assert stepped_aside == left_out == {}
 
 
-@pytest.mark.process
 @pytest.mark.once
 @pytest.mark.parametrize("part", [part.module for part in OPTIONAL])
 def test_part_steps_aside_alone(part):
@@ -97,7 +96,6 @@ with pytest.raises(SystemExit):
     assert f"\n{part}: The part" in status and status.count(": The part") == 1
 
 
-@pytest.mark.process
 @pytest.mark.once
 def test_code_that_keras_has_changed_runs_and_takes_no_other_fix_with_it():
     change = """
@@ -118,7 +116,6 @@ assert run(lambda x: keras.ops.vstack([x, x]), [1, 2]).shape == (2, 2)
     run_after(change, use)
 
 
-@pytest.mark.process
 def test_readme_runs_on_the_core_alone(tmp_path):
     optional = [name for x in OPTIONAL for name in (x.module, f"{x.module}.py")]
     copy = tmp_path / "keras_tfdata_patch"

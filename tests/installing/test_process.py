@@ -6,7 +6,7 @@ import keras
 import pytest
 from helpers import NATIVE, all_patches, run_python
 
-pytestmark = [pytest.mark.process, pytest.mark.usually_once]
+pytestmark = pytest.mark.once
 
 WORKS = """
 import keras, tensorflow as tf

@@ -141,7 +141,6 @@ def test_draws_differ_across_loader_workers_and_epochs_and_follow_the_seed():
     np.testing.assert_array_equal(two_epochs(), draws)
 
 
-@pytest.mark.process
 @pytest.mark.slow
 def test_draws_differ_across_grain_processes(tmp_path):
     (tmp_path / "load.py").write_text("""
@@ -178,7 +177,6 @@ def test_computes_on_the_cpu_unless_told_otherwise():
 
 
 @only_on("jax")
-@pytest.mark.process
 def test_computes_on_the_first_cpu_when_the_default_device_is_another():
     program = """
         import jax, keras, keras_tfdata_patch
@@ -220,7 +218,6 @@ def call_each(layers):
     return np.stack([to_numpy(layer(ZEROS)) for layer in layers])
 
 
-@pytest.mark.process
 @pytest.mark.once
 def test_copies_for_each_task_draw_anew_and_stay_paired():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -13,7 +13,7 @@ from keras import layers, ops
 from keras_tfdata_patch._optimizer import xla_functions
 from keras_tfdata_patch._optimizer.passes.checked_shapes import COST
 
-pytestmark = pytest.mark.usually_once
+pytestmark = pytest.mark.once
 
 
 @pytest.mark.parametrize(("side", "pays"), [(48, False), (192, True)])

@@ -12,9 +12,9 @@ from keras import layers, ops
 
 from keras_tfdata_patch import explain, jit_compile
 from keras_tfdata_patch._optimizer import driver, internals
-
-pytestmark = pytest.mark.usually_once
 from keras_tfdata_patch._optimizer.passes import checked_shapes
+
+pytestmark = pytest.mark.once
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 61, 67, 3), "uint8")
 BATCHES = Dataset.from_tensor_slices(PIXELS).batch(4)
@@ -225,7 +225,6 @@ READ = """
 
 @pytest.mark.slow
 @pytest.mark.once
-@pytest.mark.process
 def test_graph_is_the_same_in_each_process_and_needs_only_tensorflow(tmp_path):
     graph, snapshots = tmp_path / "graph", tmp_path / "snapshots"
     sums = {

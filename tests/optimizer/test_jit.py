@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 from keras_tfdata_patch import jit_compile
 
-pytestmark = pytest.mark.usually_once
+pytestmark = pytest.mark.once
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 96, 384, 3), "uint8")
 STATIC = Dataset.from_tensor_slices(IMAGES).batch(4, drop_remainder=True)

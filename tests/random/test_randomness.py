@@ -17,7 +17,7 @@ from keras import layers, ops
 from numpy.testing import assert_array_equal
 from scipy import stats
 
-pytestmark = [pytest.mark.core, pytest.mark.usually_once]
+pytestmark = [pytest.mark.core, pytest.mark.once]
 IMAGE = np.full((2, 2, 3), 100, "float32")
 
 

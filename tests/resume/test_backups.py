@@ -135,7 +135,7 @@ INEXACT = {
 }
 
 
-@pytest.mark.usually_once
+@pytest.mark.once
 @pytest.mark.parametrize("cause", INEXACT)
 def test_resume_that_cannot_be_exact_names_the_cause(meter, backup, cause):
     die(meter, INEXACT[cause](), backup(), steps_per_epoch=3, dies_in=1)

@@ -50,7 +50,7 @@ def test_random_script_that_is_killed(seed, tmp_path):
         assert seen.count("step") <= all_moments[first:].count("step") + 2
 
 
-@pytest.mark.usually_once
+@pytest.mark.once
 def test_kill_after_a_sampled_input_has_ended(tmp_path):
     """TensorFlow's restored iterator would wait for that input to end, for ever."""
 
@@ -65,8 +65,7 @@ def test_kill_after_a_sampled_input_has_ended(tmp_path):
     check_resumes(script, tmp_path, expected, data=data)
 
 
-@pytest.mark.process
-@pytest.mark.usually_once
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("seed", "kind"),
     [
@@ -122,7 +121,6 @@ for drops_remainder in (False, True):
 """
 
 
-@pytest.mark.process
 @only_on("tensorflow")
 def test_resume_under_a_mirrored_strategy(tmp_path):
     paths = f"{ROOT}:{ROOT}/tests:{ROOT}/tests/resume"

@@ -12,7 +12,6 @@ runpy.run_path({str(PROGRAMS)!r}, run_name="__main__")
 """
 
 
-@pytest.mark.process
 @pytest.mark.parametrize(
     "seeds", [range(5), pytest.param(range(5, 60), marks=pytest.mark.slow)]
 )

@@ -36,7 +36,7 @@ _INTO_RANGE: dict[str, Function] = {
 
 
 def _round_away(x: Any) -> Any:
-    """As TensorFlow's kernel does. Ties to even would drop every other column."""
+    """Rounds ties away from 0. Ties to even would drop every other column."""
     nearest = tf.round(x)
     return tf.where(tf.abs(x - nearest) == 0.5, x + tf.sign(x) / 2, nearest)
 

@@ -17,7 +17,7 @@ _PER_BOX = re.compile(
 
 
 def are_boxes(value: Nest) -> bool:
-    """If not, Keras says what is wrong with them."""
+    """Whether `value` has the form of `"bounding_boxes"`. If not, Keras raises."""
     boxes: Any = value.get("boxes") if isinstance(value, dict) else None
     return bool(tf.is_tensor(boxes) and boxes.shape.rank in (2, 3))
 
@@ -41,7 +41,7 @@ def of(bounding_boxes: dict[str, Nest], layer: Layer) -> dict[str, Tensor]:
 
 
 def signed(labels: TensorLike) -> TensorLike:
-    """`labels` in a dtype that holds -1."""
+    """Returns `labels` in a dtype that holds -1."""
     lacks_sign = labels.dtype.is_unsigned or labels.dtype.is_bool
     return tf.cast(labels, tf.int64) if lacks_sign else labels
 

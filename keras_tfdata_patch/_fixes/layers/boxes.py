@@ -185,7 +185,7 @@ def _extent(
 
 
 def _one_for_each(boxes: Tensor, labels: Tensor, layer: Layer) -> Tensor:
-    """Any others would be broadcast against the boxes."""
+    """Checks that there is a label for each box, or they would be broadcast."""
     rows = shape_of(boxes)[:-1]
     message = (
         f"Layer '{layer.name}' needs one label for each box. Boxes of shape "

@@ -59,7 +59,7 @@ def _central(size: Size, window: Size) -> list[Any]:
 
 
 def _padded(layer: Layer, size: Size) -> list[Any]:
-    """`resize` pads both ends alike, so it leaves an odd pixel out."""
+    """Returns the padded size. `resize` pads both ends alike, dropping an odd pixel."""
     sides = zip(size, _other_sides(layer, size), strict=True)
     return [_pick(side > own, side - (side - own) % 2, own) for own, side in sides]
 

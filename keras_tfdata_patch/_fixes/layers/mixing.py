@@ -14,7 +14,7 @@ from keras_tfdata_patch._patching import Function
 
 
 def _without_class_ids(layer: Layer, x: Tensor, key: str, axis: int) -> Tensor:
-    """`x` as floats. Integers must be one-hot or multi-hot along `axis`."""
+    """Returns `x` as floats. Integers must be one-hot or multi-hot along `axis`."""
     if x.dtype.is_floating:
         return x
     if x.dtype.is_bool:

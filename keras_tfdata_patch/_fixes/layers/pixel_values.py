@@ -103,9 +103,10 @@ def draw_levels(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> 
         return original(layer, *args, **kwargs)
     whole = StandIn(layer, addition_factor=(0, 1), threshold_factor=(0, 1))
     drawn = original(whole, *args, **kwargs)
-    for name in ("addition", "threshold") if drawn else ():
-        low, high = getattr(layer, f"{name}_factor")
-        drawn[f"{name}s"] = low * 255 + drawn[f"{name}s"] * (high - low)
+    if drawn:
+        for name in ("addition", "threshold"):
+            low, high = getattr(layer, f"{name}_factor")
+            drawn[f"{name}s"] = low * 255 + drawn[f"{name}s"] * (high - low)
     return drawn
 
 

@@ -67,7 +67,7 @@ def convert_input(
 
 
 def with_exact_annotations(layer: Layer) -> Any:
-    """An image layer that computes only its pixels in half precision."""
+    """Returns a stand-in for `layer` that computes only pixels in half precision."""
     if layer.compute_dtype not in _HALVES:
         return layer
     names = ["transform_bounding_boxes", "transform_labels"]

@@ -120,13 +120,13 @@ class _Expected:
 
 
 def _promise(value: Value, shape: tf.TensorShape) -> Node:
-    """Also keeps rules from looking at what made `value`, which is not checked."""
+    """Gives `value` its checked shape, and hides from rules the op that made it."""
     node = Node("Promise", [value], function=_detached)
     return node.returning([Value(value.dtype, shape)])
 
 
 def _detached(x: Tensor) -> list[Tensor]:
-    """Else Grappler would apply what the fast copy assumes to the plain one too."""
+    """Keeps Grappler from applying the fast copy's shapes to the plain copy too."""
     return [tf.reshape(x, writing.opaque(tf.shape(x, tf.int64), tf.TensorShape(None)))]
 
 

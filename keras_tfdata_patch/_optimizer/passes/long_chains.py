@@ -39,13 +39,13 @@ def cut(block: Block, fusable: set[Node]) -> None:
 
 
 def _is_on_pixels(node: Node) -> bool:
-    """A rule puts its own fences, where it needs them."""
+    """Whether `node` has a few channels, and is not a rule's, which has fences."""
     shape = node.outputs[0].shape
     return not node.trusted and shape.rank > 1 and 1 < shape[-1] <= FEW_CHANNELS
 
 
 def _takes_a_channel(node: Node) -> bool:
-    """What made the pixels would be computed again for each channel that is taken."""
+    """Whether `node` picks a channel, for which XLA would compute all pixels again."""
     if node.type not in ("StridedSlice", "Unpack"):
         return False
     pixels, channel = node.inputs[0], node.outputs[0]

@@ -34,7 +34,7 @@ def _channels(value: Value) -> tuple[int, ...]:
 
 
 def _cut_inputs(node: Node) -> list[Value]:
-    """Those that may differ from place to place."""
+    """Returns the inputs of `node` that may differ from place to place."""
     if node.type == "GatherV2":
         return node.inputs[1:2]
     if node.type in ("ExpandDims", "Reshape", "StridedSlice"):
@@ -49,7 +49,7 @@ class _Finder:
         self.shapes = shapes
 
     def places(self, value: Value) -> list[int]:
-        """Equal lists mean equal sizes. Axes of size 1 in front do not count."""
+        """Returns symbols for the sizes of the places, without leading axes of 1."""
         sizes = self.shapes.symbolic(value)[: value.shape.rank - len(_channels(value))]
         return sizes[next(axis for axis, size in enumerate(sizes) if size != 1) :]
 

@@ -36,8 +36,10 @@ def cut(block: Block, editor: Editor, speed_up: Callable[[Block], None]) -> None
         return
     most = size // ir.PIECE
     steps = max(n for n in range(1, most + 1) if largest.shape[0] % n == 0)
+    if steps == 1:
+        return
     members: dict[Node | None, list[int]] = {}
-    for node in block.nodes if steps > 1 else ():
+    for node in block.nodes:
         follows = {n for n, x in enumerate(node.inputs) if x.node in members}
         positions = _cut_inputs(node, steps) if follows or node.is_large else []
         if positions and follows.issubset(positions):  # Else it needs a whole result.

@@ -12,7 +12,7 @@ _MOST_COUNTED = 2**24
 
 @rule("Sum")
 def count_one_hots(node: Node, editor: Editor) -> Outcome:
-    """For `sum(one_hot(indices), axis=-2)`."""
+    """Replaces `sum(one_hot(indices), axis=-2)` by a count."""
     hot, axes = node.inputs
     if not (one_hot := hot.made_by("OneHot")) or not hot.is_large:
         return Declined("it does not add large one-hots of static shape")

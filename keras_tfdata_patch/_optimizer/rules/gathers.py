@@ -44,7 +44,7 @@ def check_then_gather(node: Node, editor: Editor) -> Outcome:
 
 
 def _checked(indices: Tensor, limit: int) -> Tensor:
-    """`indices`, for readers that must wait for the check."""
+    """Returns `indices` once TensorFlow has checked that they are below `limit`."""
     extremes = tf.stack([tf.reduce_min(indices), tf.reduce_max(indices)])
     nothing = tf.gather(tf.zeros((limit, 1), tf.uint8), fence(extremes))
     return indices + tf.cast(nothing[0, 0], indices.dtype)

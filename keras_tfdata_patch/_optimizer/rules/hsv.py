@@ -19,7 +19,7 @@ def convert_on_vectors(node: Node, editor: Editor) -> Outcome:
 
 
 def _larger(x: Tensor, y: Tensor) -> Tensor:
-    """As the processor's instruction, which takes `y` at a tie and at a NaN."""
+    """Returns the maximum as the processor does: `y` at a tie and at a NaN."""
     return tf.where(x > y, x, y)
 
 

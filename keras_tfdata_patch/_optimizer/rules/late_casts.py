@@ -63,7 +63,7 @@ def cast_once(node: Node, editor: Editor) -> Outcome:
 
 @rule("ResizeBilinear", saves=1)
 def resize_bytes(node: Node, editor: Editor) -> Outcome:
-    """The kernel takes each value as a float32 anyway, each time that it reads it."""
+    """Resizes bytes without a cast, since the kernel casts each value it reads."""
     (wide, size), (result,) = node.inputs, node.outputs
     narrow = bytes_of(wide)
     if narrow is None or wide.dtype != tf.float32 or node.trusted:

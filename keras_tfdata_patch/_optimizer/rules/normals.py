@@ -45,7 +45,7 @@ def _normal(key: Tensor, counter: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def _side_by_side(dtype: DType, even: Tensor, odd: Tensor) -> Tensor:
-    """As complex numbers, since XLA's loops have one output, and `stack` is slow."""
+    """Interleaves two tensors by way of complex numbers, since `stack` is slow."""
     pairs = tf.bitcast(tf.complex(even, odd), dtype)
     return fence(tf.reshape(pairs, (-1, 2 * even.shape[1])))
 
@@ -79,7 +79,7 @@ def _uniform(bits: Tensor) -> Tensor:
 
 
 def _sine(turns: Tensor) -> Tensor:
-    """For turns in [0, 1). XLA's own sine takes one element at a time."""
+    """Returns the sine of turns in [0, 1). XLA's own is not vectorised."""
     turns = tf.where(
         turns < 0.25, turns, tf.where(turns < 0.75, 0.5 - turns, turns - 1)
     )

@@ -62,7 +62,7 @@ def _sizes(x: Tensor, known: Sequence[int | None]) -> list[Any]:
 def _warp_if_tame(
     images: Tensor, transforms: Tensor, size: Tensor, fill: Tensor, settings: _Settings
 ) -> Tensor:
-    """Beyond the limits, TensorFlow's result hangs on how its integers overflow."""
+    """Warps on vectors, unless TensorFlow's result would depend on an overflow."""
     numbers = tf.concat([tf.reshape(transforms, [-1]), [fill]], 0)
     sides = tf.concat([tf.shape(images)[1:3], size], 0)
     is_tame = tf.reduce_all((sides > 1) & (sides <= _LONGEST_SIDE))
