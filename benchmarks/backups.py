@@ -8,6 +8,7 @@ decodes and flips, and is timed beside one that has no backup to resume from.
 
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import keras
@@ -60,7 +61,7 @@ def seconds_of_fit(batches, folder, epochs):
     callbacks = [keras.callbacks.BackupAndRestore(str(folder), delete_checkpoint=False)]
     if epochs > 1:
 
-        def stop(*_):
+        def stop(*_, **__):
             model.stop_training = True
 
         callbacks.append(keras.callbacks.LambdaCallback(on_train_batch_end=stop))
@@ -88,6 +89,8 @@ def row(source, read, folder):
 
 
 def main():
+    # The broken run does not flip, which moves no element.
+    warnings.filterwarnings("ignore", "`fit` cannot resume exactly")
     with tempfile.TemporaryDirectory() as folder:
         rows = [
             f"| {name} | {row(*source, Path(folder, str(number)))} |"

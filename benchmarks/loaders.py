@@ -1,6 +1,7 @@
 """What Grain and `DataLoader` do to each photo: resize, flip, rotate and contrast."""
 
 import functools
+import itertools
 
 import albumentations as A
 import cv2
@@ -52,9 +53,13 @@ def milliseconds(seconds):
         *(f(x) for f in (in_grain, in_data_loader) for x in (ours, peer)),
     ]
     steps = [functools.partial(next, iter(loader)) for loader in loaders]
+    rows = itertools.cycle(images)
+    for each in ours, peer:
+        steps.append(lambda each=each: [each(next(rows)).size for _ in range(16)])
     tiny = Transform(lambda x: keras.ops.abs(x) + keras.random.uniform(()))
     element, rng = np.ones(4, "float32"), np.random.default_rng(0)
     steps.append(lambda: [tiny(element, rng) for _ in range(16)])
+    np.empty(2**25 - 2**16, "uint8")  # As in `probes`, now that all is imported.
     for step in steps * 4:
         step()
     rounds = [
@@ -63,7 +68,8 @@ def milliseconds(seconds):
     times = (np.median(rounds, axis=0) / 16 * 1000).tolist()
     return {
         "`tf.data`": [times[0], None],
+        "the call alone": times[5:7],
         "Grain": times[1:3],
         "`DataLoader`": times[3:5],
-        "a `Transform` of four numbers": [times[5], None],
+        "a `Transform` of four numbers": [times[7], None],
     }

@@ -53,30 +53,29 @@ def cpu_table(backend, names, ways, seconds):
         for name, times in results.items()
     ]
     if peer == PEER and len(multiples) > 1:
-        mean = statistics.geometric_mean(multiples.values())
-        rows.append(["geometric mean", *[""] * len(ways), number(mean)])
+        for average in (statistics.median, statistics.geometric_mean):
+            name, value = (
+                average.__name__.replace("_", " "),
+                average(multiples.values()),
+            )
+            rows.append([name, *[""] * len(ways), number(value)])
     header = [*map(HEADINGS.get, ways), f"import, times {HEADINGS[peer]}"]
     return table([f"on {backend}", *header], rows)
 
 
-def beside_albumentations(group, ways, backends, seconds):
-    """The first backend runs all `ways`, and the others only what they could change."""
-    notes = cases(backends[0])[group]
-    tables = [
-        cpu_table(backend, notes, (PLAIN, PEER) if index else ways, seconds)
-        for index, backend in enumerate(backends)
-    ]
+def beside_albumentations(group, ways, backend, seconds):
+    notes = cases(backend)[group]
     lines = [f"- {name}: {note}." for name, note in notes.items() if note]
-    return "\n\n".join([*tables, "Where the libraries differ:", "\n".join(lines)])
+    return "\n\n".join([cpu_table(backend, notes, ways, seconds), "\n".join(lines)])
 
 
 def recipes(backends, seconds):
-    return beside_albumentations("recipes", ALL_WAYS, backends, 6 * seconds)
+    return beside_albumentations("recipes", ALL_WAYS, backends[0], 6 * seconds)
 
 
 def per_sample(backends, seconds):
     return beside_albumentations(
-        "per-sample", (OFF, PLAIN, PEER), backends, 6 * seconds
+        "per-sample", (OFF, PLAIN, PEER), backends[0], 6 * seconds
     )
 
 
@@ -95,7 +94,7 @@ def throughput(backends, seconds):
 
 
 def layers(backends, seconds):
-    return beside_albumentations("layers", ALL_WAYS, backends[-1:], seconds)
+    return beside_albumentations("layers", (PLAIN, PEER), backends[-1], 2 * seconds)
 
 
 def workloads(backends, seconds):
@@ -116,16 +115,16 @@ def _beside_plain_keras(backend, case, seconds):
     return statistics.median(plain / ours for plain, ours in rounds)
 
 
-def kinds(backends, seconds, names=None):
+def kinds(backends, seconds):
     columns = {
         f"{size}, {place} `batch`": (size == "large", place == "after")
         for size in ("small", "large")
         for place in ("before", "after")
     }
     rows, means = [], []
-    for name in names or probes.measure(backends[0], [["kinds.names"]])[0]:
+    for name in probes.measure(backends[0], [["kinds.names"]])[0]:
         ratios = [
-            _beside_plain_keras(backends[0], (name, *column), seconds)
+            _beside_plain_keras(backends[0], (name, *column), 3 * seconds)
             for column in columns.values()
         ]
         means.append(statistics.geometric_mean(ratios))

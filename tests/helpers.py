@@ -76,7 +76,7 @@ def run_python(*arguments, check=True, cwd=ROOT, python=sys.executable, **env):
         capture_output=True,
         text=True,
         cwd=cwd,
-        env={**os.environ, **env},
+        env={**os.environ, "PYTHONWARNINGS": "", **env},
         timeout=600,
         check=False,
     )

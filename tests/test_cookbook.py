@@ -130,6 +130,19 @@ def test_boxes_stay_on_their_objects(recipe):
     assert dropped > 10
 
 
+@recipe_under("Keypoints")
+def test_keypoints_stay_on_their_pixels_and_on_their_side(recipe):
+    image, points = np.zeros((48, 64, 1), "uint8"), recipe.face[1] + np.float32([6, 0])
+    image[27:29, 37:39] = 255  # The nose.
+    images, moved = map(
+        np.stack, zip(*copies((image, points), 40).map(recipe.augment), strict=True)
+    )
+    y, x = np.unravel_index(images.reshape(40, -1).argmax(1), (48, 64))
+    assert_allclose(moved[:, 0], np.stack([x, y], 1) + 0.5, atol=1.1)
+    assert 10 < np.sum(x < 32) < 30
+    assert np.all(moved[:, 1, 0] > moved[:, 2, 0])
+
+
 @recipe_under("3-D volumes")
 def test_patches_are_whole_and_aligned_with_their_masks(recipe):
     scans, masks = columns_of(recipe.dataset)

@@ -57,7 +57,7 @@ def test_every_public_name_and_subpackage_is_described():
 @pytest.mark.once
 def test_every_listed_error_is_one_that_the_package_raises():
     source = re.sub(r'"\s+f?"', "", "".join(path.read_text() for path in SOURCES))
-    table = text_of("api.md").partition("## Errors\n")[2]
+    table = text_of("errors.md")
     messages = re.findall(r"^\| `(.*?)`", table, re.M)
     assert messages
     assert [message for message in messages if message not in source] == []

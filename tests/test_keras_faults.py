@@ -1,4 +1,4 @@
-"""Each example of the proposal still shows its fault in plain Keras."""
+"""Each example of docs/keras-faults.md still shows its fault in plain Keras."""
 
 import re
 
@@ -18,7 +18,7 @@ RUN_WITHOUT_THE_PACKAGE = """
 
 
 def test_examples_for_this_backend(tmp_path):
-    page = (ROOT / "docs" / "upstream-proposal.md").read_text()
+    page = (ROOT / "docs" / "keras-faults.md").read_text()
     setup, *examples = re.findall(r"```pycon\n(.*?)```", page, re.DOTALL)
     chosen = [
         example

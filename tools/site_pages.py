@@ -14,7 +14,7 @@ import griffe
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ROOT / "build" / "pages"
 PACKAGE = "keras_tfdata_patch"
-REFERENCE = "docs/reference.md"
+REFERENCE = "docs/docstrings.md"
 
 
 class FenceExamples(griffe.Extension):
@@ -53,7 +53,7 @@ def _reference():
     package = griffe.load(PACKAGE, search_paths=[ROOT], allow_inspection=False)
     entries = [f"::: {PACKAGE}.{name}" for name in package.exports]
     return "\n\n".join(
-        ["# Reference", "The docstrings of the [API](api.md).", *entries]
+        ["# Docstrings", "The docstrings of the [API](api.md).", *entries]
     )
 
 

@@ -80,8 +80,8 @@ def _notes(trace: Trace) -> Iterator[Finding]:
 
 
 def _changed_attributes(trace: Trace) -> Iterator[Finding]:
-    for record in trace.records:
-        for name in record.changed_attributes() if isinstance(record, Record) else ():
+    for record in (x for x in trace.records if isinstance(x, Record)):
+        for name in record.changed_attributes():
             yield (
                 Topic.FROZEN,
                 f"the old value of {record.name}.{name}, which has changed since the "

@@ -6,9 +6,11 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Nest, Tensor
 from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._compat.tf_internals import structure
 from keras_tfdata_patch._datasets import fitting, streams
 from keras_tfdata_patch._datasets.stages import trace_of
 from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._loaders import elements
 from keras_tfdata_patch._loaders.internals import eager_context, execute
 from keras_tfdata_patch._patching import Function
 from keras_tfdata_patch._random import draws
@@ -75,9 +77,5 @@ class Compiled:
         with tf.device("CPU:0"):
             name, count = self._function.name, len(self._function.outputs)
             flat = execute(name, count, inputs + captured, _OPTIONS, eager_context())
-        outputs = tf_internals.structure.from_compatible_tensor_list(
-            self._output_spec, flat
-        )
-        return tf.nest.map_structure(
-            lambda x: None if x is None else x.numpy(), outputs
-        )
+            outputs = structure.from_compatible_tensor_list(self._output_spec, flat)
+            return tf.nest.map_structure(elements.to_array, outputs)

@@ -1,4 +1,4 @@
-"""Turns what a loader gives into the tensors of a `tf.data` element."""
+"""Turns what a loader gives into the tensors of a `tf.data` element, and back."""
 
 import os
 from collections.abc import Sequence
@@ -49,3 +49,13 @@ def pack(element: Nest, values: Sequence[Any]) -> Nest:
 def spec_of(element: Nest, leaves: list[Tensor], shapes: Sequence[Any]) -> Nest:
     specs = [tf.TensorSpec(s, x.dtype) for x, s in zip(leaves, shapes, strict=True)]
     return nest.map_structure(lambda x: x or NoneTensorSpec(), pack(element, specs))
+
+
+def to_array(output: Any) -> Any:
+    """Returns a copy that the caller may write to, since `output` may be a weight."""
+    if not isinstance(output, tf.Tensor):
+        return output  # `None`, or a ragged or sparse tensor.
+    if output.dtype == tf.string or output.shape.num_elements() < 2**15:
+        return output.numpy()
+    # TensorFlow pools its memory, where NumPy's would be mapped anew for each element.
+    return tf.raw_ops.DeepCopy(x=output)._numpy()

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from .cases import FUNCTIONS, LAYERS
 from .exceptions import BACKENDS, LIMITS, UNKNOWN_SIZES, Kind
-from .replay import known
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "support.md"
 TITLES = {"jax": "JAX", "torch": "PyTorch", "tensorflow": "TensorFlow"}
@@ -61,29 +60,11 @@ def _limits(limits):
     return table(["Case", "Backend", "Cause"], list(map(row, limits)))
 
 
-def _known(entries):
-    def row(entry):
-        backends = ", ".join(TITLES[backend] for backend in entry.backends)
-        names = ", ".join(f"`{name}`" for name in entry.names.split())
-        return [
-            names,
-            "both" if entry.backends == known.FOREIGN else backends,
-            entry.cause,
-        ]
-
-    return table(["Call", "Backend", "Cause"], list(map(row, entries)))
-
-
 def regenerate(page):
     """`page`, with new text between each `<!-- name -->` and `<!-- end -->`."""
     parts = {"totals": _totals()}
-    for kind in Kind:
+    for kind in (Kind.DIFFERS, Kind.RAISES):
         parts[kind.name.lower()] = _limits(x for x in _SWEEP if x.kind is kind)
-    parts[UNKNOWN_SIZES] = _limits(x for x in LIMITS if x.modes == UNKNOWN_SIZES)
-    parts["replay_open"] = _known((*known.OPEN, *known.ROUNDING, *known.WIDER))
-    parts["replay_eager_is_wrong"] = _known(known.EAGER_IS_WRONG)
-    parts["replay_older"] = _known(known.ON_3_15)
-    parts["replay_raises"] = _known((*known.REFUSED, *known.RAISES))
     for name, text in parts.items():
         start = f"<!-- {name} -->\n"
         (old,) = re.findall(f"{start}.*?(?=<!-- end -->)", page, re.DOTALL)

@@ -55,8 +55,8 @@ def test_torch_xla_is_tried_first_if_it_is_installed(monkeypatch):
         types.SimpleNamespace(available=True),
     )
     lookup = layers.IntegerLookup(vocabulary=[5, 7])
-    model = keras.Sequential([keras.Input((), dtype="int64"), lookup])
-    signature = [tf.TensorSpec((None,), tf.int64)]
+    model = keras.Sequential([keras.Input((), dtype="int32"), lookup])
+    signature = [tf.TensorSpec((None,), tf.int32)]
     endpoint = keras.export.ExportArchive().track_and_add_endpoint(
         "f", model, signature
     )

@@ -295,7 +295,9 @@ def random_model(seed):
         columns = {name: random_column(random) for name in "abc"[: 1 + seed % 3]}
         table = {name: rows for name, (rows, _) in columns.items()}
         inputs = {
-            name: keras.Input(rows.shape[1:], dtype=tf.as_dtype(rows.dtype).name)
+            name: keras.Input(
+                rows.shape[1:], dtype=tf.as_dtype(rows.dtype).name, name=name
+            )
             for name, rows in table.items()
         }
         features = [columns[name][1](x) for name, x in inputs.items()]

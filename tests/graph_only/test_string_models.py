@@ -26,7 +26,7 @@ def tokenizer(**options):
 def head():
     fixed = {"embeddings_initializer": keras.initializers.RandomNormal(seed=1)}
     return [
-        layers.Embedding(4, 2, mask_zero=True, **fixed),
+        layers.Embedding(4, 2, **fixed),
         layers.GlobalMaxPooling1D(),
         layers.Dense(1, kernel_initializer="ones"),
     ]

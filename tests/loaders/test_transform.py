@@ -81,6 +81,14 @@ def test_result_has_the_bits_of_a_pipeline_of_unknown_sizes_in_any_order():
     assert_array_equal(list(photos.map(fn).as_numpy_iterator()), forward)
 
 
+@pytest.mark.parametrize("size", [3, 2**16])
+def test_writing_to_a_result_changes_no_later_one(size):
+    table = tf.zeros(size)
+    transform = Transform(lambda _: table)
+    transform(0)[:] = 1
+    assert not transform(0).any()
+
+
 def test_only_the_sizes_that_a_function_needs_are_static():
     dense = layers.Dense(1, kernel_initializer="ones")
     fn = counted(lambda rows, box: (dense(rows), tf.unstack(box)[4]))

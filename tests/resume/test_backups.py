@@ -96,6 +96,7 @@ def test_backup_of_another_dataset_resumes_from_its_weights(
         lambda d: d.map(lambda x, y: (x + keras.random.normal(()), y)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*where it now has `draws")
 def test_edit_that_moves_no_element_resumes_at_its_row(meter, backup, edit):
     die(meter, counting(), backup(), steps_per_epoch=3, dies_in=1)
     assert meter(edit(counting()), backup(), steps_per_epoch=3) == [4, 7]

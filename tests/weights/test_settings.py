@@ -61,7 +61,8 @@ def test_noise_follows_a_variable_that_starts_at_zero(make, spread):
 
 
 def test_other_layers_name_a_cure_that_works():
-    rate, stage = keras.Variable(0.1, trainable=False), keras.Variable(0, dtype="int32")
+    rate = keras.Variable(0.1, trainable=False)
+    stage = keras.Variable(0, dtype="int32", trainable=False)
     with pytest.raises(TypeError, match=r"as its `rate`.*keras.ops.switch"):
         through(layers.AlphaDropout(rate))
     choices = [layers.Rescaling(2.0), layers.Rescaling(3.0)]

@@ -1,7 +1,4 @@
-"""Every replayed call that does not match, with its cause.
-
-After a change here, run `python -m tests.conformance.support_page`.
-"""
+"""Every replayed call that does not match, with its cause."""
 
 import dataclasses
 import math
@@ -18,7 +15,6 @@ class Known:
     names: str
     #: A pattern for the call, its mode and its message, as the replay prints them.
     pattern: str
-    #: Markdown, for the support page.
     cause: str
     backends: tuple = FOREIGN
     #: The largest `Failure.gap` that this cause can make.
@@ -226,8 +222,7 @@ EAGER_IS_WRONG = (
         r"test_(grayscale_images|predicting_with_longer|random_crop_partial)"
         r"|(Saturation|Degeneration)Test.test_(layer|\w+_(full|randomness|value_range))"
         r"|test_random_augment_randomness",
-        "The layer is [at odds with its documentation]"
-        "(what-runs-where.md#differences-from-plain-keras).",
+        "The layer is [at odds with its documentation](differences.md).",
     ),
     Known(
         "image.scale_and_translate",
