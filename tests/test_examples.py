@@ -117,6 +117,7 @@ def test_grain_resume(example):
 
 
 @usually_on("jax")
+@pytest.mark.filterwarnings("ignore:The workers of the `tf.data` service")
 def test_scale_out(example, monkeypatch):
     servers = []
 

@@ -153,10 +153,13 @@ def build_natively(original: Function, layer: Layer, call_spec: Any) -> Any:
         shapes = keras_internals.get_shapes_dict(call_spec).values()
         _build_after_call[id(layer)] = next(iter(shapes), None)
         return None
+    count = len(layer._layers)
     try:
         with scopes.outside_graph(NativeCall.BUILD):
             return original(layer, call_spec)
     except Exception:
+        if isinstance(layer, keras.Sequential) and len(layer._layers) > count:
+            layer._layers.pop(0)  # Its new `InputLayer` would refuse any other shape.
         # It infers shapes by tracing its layers, which a Python `if` defeats. It can
         # also just run them, and then any other error comes up again.
         is_sequential = context.routing() and isinstance(layer, keras.Sequential)

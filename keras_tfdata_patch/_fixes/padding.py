@@ -12,7 +12,7 @@ from keras_tfdata_patch._graph_helpers import as_tensor, between, shape_of
 from keras_tfdata_patch._patching import Function
 
 #: The index from which each mode copies, for an index that is out of range.
-_SOURCES: dict[str, Function] = {
+SOURCES: dict[str, Function] = {
     "edge": lambda index, size: tf.clip_by_value(index, 0, size - 1),
     "wrap": lambda index, size: index % size,
     "circular": lambda index, size: index % size,
@@ -28,9 +28,9 @@ _STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "me
 
 def _margins(x: Tensor, axis: int, before: Any, after: Any, mode: str) -> list[Tensor]:
     size = shape_of(x)[axis]
-    if mode in _SOURCES:
+    if mode in SOURCES:
         outside = tf.range(-before, 0), size + tf.range(after)
-        return [tf.gather(x, _SOURCES[mode](i, size), axis=axis) for i in outside]
+        return [tf.gather(x, SOURCES[mode](i, size), axis=axis) for i in outside]
     if mode in _STATISTICS:
         value = tensorflow_op("numpy", _STATISTICS[mode])(x, axis=axis, keepdims=True)
         value = tf.cast(tf.round(value) if x.dtype.is_integer else value, x.dtype)
@@ -87,7 +87,7 @@ def _pad(
     widths = _pairs(pad_width, x.shape.rank)
     if mode == "constant" and constant_values is not None:
         return original(x, widths, mode, as_tensor(constant_values, x.dtype))
-    known = mode in (*_SOURCES, *_STATISTICS, "linear_ramp")
+    known = mode in (*SOURCES, *_STATISTICS, "linear_ramp")
     if not known or constant_values is not None:
         mode = "constant" if mode == "empty" else mode
         return original(x, widths, mode, constant_values)

@@ -9,6 +9,7 @@ DatasetAdapter = resolve("keras.src.trainers.data_adapters:TFDatasetAdapter")
 require_attributes(
     {
         "keras:Function": "_inputs_struct _nodes_by_depth _run_through_graph",
+        "keras.src.models.functional:Functional": "_adjust_input_rank",
         "keras:Sequential": "_layers",
         "keras.layers:TextVectorization": "_lookup_layer _ragged",
     }

@@ -100,5 +100,7 @@ def split(model: Model) -> Split:
     between |= {id(x): x for x in keras.tree.flatten(outputs)}
     cut = [tensor for key, tensor in between.items() if key in in_front]
     front, back = keras.Model(inputs, cut), keras.Model(cut, outputs)
+    # The whole model checks no shape there, and Keras infers some with the wrong rank.
+    back.input_spec, back._adjust_input_rank = None, list
     model.__dict__["_tfdata_split"] = known = Split(front, back, model.outputs)
     return known

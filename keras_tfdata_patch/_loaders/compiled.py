@@ -8,7 +8,7 @@ from keras_tfdata_patch._aliases import Nest, Tensor
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._compat.tf_internals import structure
 from keras_tfdata_patch._datasets import fitting, streams
-from keras_tfdata_patch._datasets.stages import trace_of
+from keras_tfdata_patch._datasets.stages import Stage, trace_of
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._loaders import elements
 from keras_tfdata_patch._loaders.internals import eager_context, execute
@@ -50,7 +50,12 @@ class Compiled:
         self.draws = trace.key is not None
         if self.draws:
             self._function = streams.take_key_as_argument(self._function, trace.key)
-        origins = map(captures.origin_of, self._function.captured_inputs)
+        origins = list(map(captures.origin_of, self._function.captured_inputs))
+        if any(isinstance(x, Stage) and x.contents.streams for x in origins):
+            raise ValueError(
+                "This function reads a dataset that draws and was made outside it, so "
+                "`rng` could not decide those draws. Call its `map` in the function."
+            )
         self._dependencies = dependencies_in([*trace.records, *origins])
         fitting.read_by_loaders |= [x for x in self._dependencies if type(x) is Mirror]
         numbers = draws.portable_inputs(trace.draws)

@@ -157,6 +157,13 @@ def test_subclassed_model_is_told_what_to_write():
         compiled(Classifier()).fit(Dataset.from_tensors((TEXTS, LABELS)), **QUIET)
 
 
+def test_input_with_one_text_in_each_row():
+    text, score = keras.Input((1,), dtype="string"), head()[-1]
+    model = keras.Model(text, score(tokenizer(output_mode="count")(text)))
+    texts = Dataset.from_tensors([["up up"], ["down"]])
+    assert model.predict(texts, verbose=0).tolist() == [[2], [1]]
+
+
 def test_model_that_is_all_front_predicts():
     model = keras.Sequential([raw(), tokenizer()])
     texts = Dataset.from_tensors(["down what"])

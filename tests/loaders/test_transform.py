@@ -101,6 +101,21 @@ def test_only_the_sizes_that_a_function_needs_are_static():
     assert fn.count == before
 
 
+def test_model_that_can_be_built_only_for_static_sizes():
+    transform = Transform(keras.Sequential([layers.Flatten(), layers.Dense(1)]))
+    assert [len(transform(np.ones((n, 6, 6, 3)))) for n in (1, 2)] == [1, 2]
+
+
+def test_dataset_that_draws_must_be_made_inside():
+    def noise():
+        return Dataset.range(1).map(lambda _: keras.random.uniform(()))
+
+    outside, inside = noise(), Transform(lambda _: noise().get_single_element())
+    assert inside(0, default_rng(0)) == inside(0, default_rng(0)) != inside(0)
+    with pytest.raises(ValueError, match="made outside it"):
+        Transform(lambda _: outside.get_single_element())(0)
+
+
 def test_function_that_needs_every_size_is_refused_at_the_limit():
     transform = Transform(lambda x: x[: x.shape[0] // 2])
     assert [len(transform(np.ones(n))) for n in range(16)] == [

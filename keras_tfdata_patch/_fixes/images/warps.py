@@ -11,6 +11,7 @@ from keras_tfdata_patch._aliases import TensorLike
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
 from keras_tfdata_patch._fixes.images.layout import as_batch
 from keras_tfdata_patch._fixes.images.pixels import sample_any_dtype
+from keras_tfdata_patch._fixes.padding import SOURCES
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._graph_helpers import (
     arguments_of,
@@ -22,16 +23,13 @@ from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
 _ORDERS = {"nearest": 0, "bilinear": 1}
-_INTO_RANGE: dict[str, Function] = {
-    "constant": lambda index, size: tf.clip_by_value(index, 0, size - 1),
-    "nearest": lambda index, size: tf.clip_by_value(index, 0, size - 1),
-    "wrap": lambda index, size: index % size,
-    "mirror": lambda index, size: (
-        size - 1 - tf.abs(index % tf.maximum(2 * size - 2, 1) - (size - 1))
-    ),
-    "reflect": lambda index, size: tf.minimum(
-        index % (2 * size), (-1 - index) % (2 * size)
-    ),
+#: For each fill mode, the mode of `pad` that copies from the same places.
+_PAD_MODES = {
+    "constant": "edge",
+    "nearest": "edge",
+    "wrap": "wrap",
+    "mirror": "reflect",
+    "reflect": "symmetric",
 }
 
 
@@ -64,7 +62,9 @@ def _interpolate(
     total: Any = 0
     for corner in itertools.product(*neighbours):
         wanted = [tf.cast(index, tf.int32) for index, _ in corner]
-        inside = tf.stack(list(map(_INTO_RANGE[fill_mode], wanted, sizes)), axis=-1)
+        inside = tf.stack(
+            list(map(SOURCES[_PAD_MODES[fill_mode]], wanted, sizes)), axis=-1
+        )
         values = tf.gather_nd(inputs, inside, batch_dims=1)
         values = values if order == 0 else tf.cast(values, dtype)
         if fill_mode == "constant":
@@ -92,7 +92,7 @@ def _map_coordinates(
     rank = inputs.shape.rank
     if coordinates.shape[:1].as_list() == [None]:
         coordinates = tf.ensure_shape(coordinates, [rank, *coordinates.shape[1:]])
-    valid = order in (0, 1) and fill_mode in _INTO_RANGE and coordinates.shape.rank > 1
+    valid = order in (0, 1) and fill_mode in _PAD_MODES and coordinates.shape.rank > 1
     if order == 0 and coordinates.dtype.is_floating:
         coordinates = (_round_away if native.rounds_ties_away else tf.round)(
             coordinates
@@ -153,7 +153,7 @@ def _elastic_transform(
     """
     images = as_tensor(images)
     given = arguments_of(original, images, *args, **kw)
-    valid = given["interpolation"] in _ORDERS and given["fill_mode"] in _INTO_RANGE
+    valid = given["interpolation"] in _ORDERS and given["fill_mode"] in _PAD_MODES
     in_full = images.dtype in (tf.float32, tf.float64)
     works = not native.is_foreign and is_static(images) and in_full
     works = works and not tf.is_tensor(given["seed"])
