@@ -58,6 +58,7 @@ STACKS_STEPS = bool(_jax_iterator) and (
 )
 #: Older releases have no method that images and masks share, and treat both alike.
 BLENDS_MASKS = "_random_crop" not in vars(keras.layers.RandomCrop)
+FLATTENS_STATICALLY = _uses_name(keras.layers.Flatten.call, "compute_output_shape")
 LEAVES_OUT_SPARSE = not _uses_name(keras.layers.CategoryEncoding.get_config, "sparse")
 #: Before 3.12, `histogram` reads its edges into Python, which a graph cannot.
 HISTOGRAM_IS_EAGER = _uses_name(

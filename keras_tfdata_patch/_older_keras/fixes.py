@@ -22,6 +22,7 @@ from keras_tfdata_patch._graph_helpers import (
 )
 from keras_tfdata_patch._older_keras import (
     BLENDS_MASKS,
+    FLATTENS_STATICALLY,
     HISTOGRAM_IS_EAGER,
     IS_BEFORE_3_16,
     LEAVES_OUT_SPARSE,
@@ -233,6 +234,14 @@ def _warp_masks(
     return masks
 
 
+def _flatten(original: Function, layer: Layer, inputs: TensorLike) -> Any:
+    if not tf.is_symbolic_tensor(inputs) or None not in inputs.shape[1:].as_list():
+        return original(layer, inputs)
+    if layer.data_format == "channels_first":
+        inputs = keras.ops.moveaxis(inputs, 1, -1)
+    return tf.reshape(inputs, [shape_of(inputs)[0], -1])
+
+
 @around
 def _save_sparse(original: Function, layer: Layer) -> dict[str, Any]:
     return {**original(layer), "sparse": layer.sparse}
@@ -245,6 +254,14 @@ PATCHES = (
         _warp_masks,
         "It treats masks as it does images, which makes up class ids.",
         needed=BLENDS_MASKS,
+    ),
+    method_patch(
+        "Flatten",
+        "call",
+        _flatten,
+        "It fails if the batch size and another size are both unknown.",
+        like_eager=True,
+        needed=FLATTENS_STATICALLY,
     ),
     Patch(
         "keras.layers:CategoryEncoding",

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Graph, Op
@@ -97,6 +98,8 @@ def optimize_pipeline_function(
     status = internals.ag_ctx.control_status_ctx()
 
     def named(*element: Any) -> Any:
+        if isinstance(func, keras.Layer):  # It names its ops and its weights itself.
+            return optimized(*element)
         with scopes.named(name_of(func)):
             return optimized(*element)
 

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import Dataset, collect, mapped
+from helpers import Dataset, collect, foreign_only, mapped
 from keras import layers, ops
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -89,7 +89,10 @@ def test_subclass_decides_about_flips_and_crops():
     assert_allclose(out["bounding_boxes"]["boxes"], [[0, 0, 2, 3]], atol=1e-5)
 
 
-@pytest.mark.parametrize("through_shape", [ops.shape, lambda x: x.shape])
+# On TensorFlow, `x.shape` has `None` for an unknown size, as it has in plain Keras.
+@pytest.mark.parametrize(
+    "through_shape", [ops.shape, pytest.param(lambda x: x.shape, marks=foreign_only)]
+)
 def test_number_that_comes_of_an_unknown_size_is_unknown(through_shape):
     def sizes(x):
         height = through_shape(x)[1]

@@ -6,7 +6,6 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
-from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers.factors import with_documented_range
 from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
@@ -41,8 +40,9 @@ def equalize(
     transformation: Any = None,
     training: Any = True,
 ) -> Any:
-    if not context.routing():
-        return keras.ops.concatenate([original(layer, x[None], None) for x in images])
+    if keras.backend.backend() != "tensorflow":
+        equalized = [original(layer, image[None], None) for image in images]
+        return keras.ops.concatenate(equalized) if equalized else images
     batch, restore = layout.as_batch(as_tensor(images), layer.data_format)
     batch = _rescale(tf.cast(batch, tf.float32), layer.value_range, (0, 255))
     count, _, _, channels = shape_of(batch)
