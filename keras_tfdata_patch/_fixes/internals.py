@@ -26,6 +26,10 @@ def has_image_op(name: str) -> bool:
     return hasattr(resolve(IMAGE_OPS), name)
 
 
+def in_symbolic_scope() -> bool:
+    return resolve("keras.src.backend.common.symbolic_scope:in_symbolic_scope")()
+
+
 def draw_seed(seed: Any) -> Any:
     """Returns the seed that a draw of the TensorFlow backend hands to TensorFlow."""
     module = "keras.src.backend.tensorflow.random"

@@ -272,7 +272,7 @@ PIXEL_LAYERS = {
     "saturation": lambda: layers.RandomSaturation((0.9, 0.9)),
     "posterization": lambda: layers.RandomPosterization(3),
     "solarization": lambda: layers.Solarization((0.1, 0.1), (0.5, 0.5)),
-    "equalization": lambda: layers.Equalization(),
+    "equalization": lambda: layers.Equalization(bins=16),
     "resizing": lambda: layers.Resizing(5, 7),
     "rotation": lambda: layers.RandomRotation((0.25, 0.25)),
 }
@@ -293,4 +293,5 @@ def test_layer_inside_a_data_layer_gives_the_pipelines_pixels_eagerly(make):
     got, expected = to_numpy(Holder()(dict(sample))), mapped(Holder(), sample)
     assert_allclose(got["images"], expected["images"], atol=1e-2, strict=True)
     assert got["segmentation_masks"].shape == expected["segmentation_masks"].shape
-    assert Holder()(keras.Input((6, 6, 3))).shape[1:] == got["images"].shape[1:]
+    model = keras.Sequential([keras.Input((6, 6, 3)), Holder()])
+    assert_allclose(model.predict(images, verbose=0), got["images"], atol=1e-2)

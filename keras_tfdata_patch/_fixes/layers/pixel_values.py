@@ -6,11 +6,13 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
+from keras_tfdata_patch._fixes import internals
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers.factors import with_documented_range
 from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
 from keras_tfdata_patch._graph_helpers import as_tensor, shape_of
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
 _CLAHE = "ContrastLimitedAdaptiveHistogramEqualization"
@@ -33,6 +35,15 @@ def _lookup_tables(counts: Tensor) -> Tensor:
     return tf.cast(tf.round(levels), tf.float32)
 
 
+def _image_by_image(function: Function, images: TensorLike) -> Any:
+    """Natively applies a function that keeps an image's shape and dtype."""
+    if internals.in_symbolic_scope() or images.shape[0] == 0:
+        return images
+    if native.is_tracer(images):  # A Python loop would be compiled once per image.
+        return keras.ops.map(function, images)
+    return keras.ops.stack([function(image) for image in images])
+
+
 def equalize(
     original: Function,
     layer: Layer,
@@ -41,8 +52,7 @@ def equalize(
     training: Any = True,
 ) -> Any:
     if keras.backend.backend() != "tensorflow":
-        equalized = [original(layer, image[None], None) for image in images]
-        return keras.ops.concatenate(equalized) if equalized else images
+        return _image_by_image(lambda x: original(layer, x[None], None)[0], images)
     batch, restore = layout.as_batch(as_tensor(images), layer.data_format)
     batch = _rescale(tf.cast(batch, tf.float32), layer.value_range, (0, 255))
     count, _, _, channels = shape_of(batch)
