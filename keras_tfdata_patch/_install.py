@@ -15,11 +15,7 @@ from keras_tfdata_patch._compat import UnsupportedBackendError
 from keras_tfdata_patch._compat.attributes import require_attributes
 from keras_tfdata_patch._known_code import is_known
 from keras_tfdata_patch._parts import CORE, OPTIONAL, Part
-from keras_tfdata_patch._patching import (
-    MissingTargetError,
-    Patch,
-    installation,
-)
+from keras_tfdata_patch._patching import MissingTargetError, Patch, installation
 
 _PACKAGE = __name__.partition(".")[0]
 

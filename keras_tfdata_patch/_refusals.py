@@ -32,11 +32,8 @@ def patches(part: str, cause: str) -> list[Patch]:
 
     def refuse_annotations(original: Function, layer: Any, inputs: Any) -> Any:
         if isinstance(layer, ImageLayer) and isinstance(inputs, dict):
-            for key in inputs.keys() & {
-                "bounding_boxes",
-                "keypoints",
-                "segmentation_masks",
-            }:
+            annotations = {"bounding_boxes", "keypoints", "segmentation_masks"}
+            for key in inputs.keys() & annotations:
                 raise RuntimeError(f"'{layer.name}' cannot move '{key}'. {cause}")
         return original(layer, inputs)
 

@@ -348,9 +348,7 @@ def _draws(fn: Function, samples: tuple[Any, ...], specs: Any, expected: Any) ->
     # A draw with a fixed seed repeats, but each backend has its own stream.
     try:
         graph = tf.function(fn).get_concrete_function(*specs).graph.as_graph_def()
-    except (
-        Exception
-    ):  # Only `tf.data` allows all that `fn` does, such as new variables.
-        return False
+    except Exception:
+        return False  # Only `tf.data` allows all that `fn` does, such as new variables.
     bodies = [graph.node, *(function.node_def for function in graph.library.function)]
     return any(_RANDOM_OP.search(node.op) for body in bodies for node in body)

@@ -7,7 +7,6 @@ more, converted. The first attempt leaves ops in the graph that nothing reads.
 
 import collections
 import re
-import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -21,20 +20,15 @@ from keras_tfdata_patch._dispatch import context, errors
 from keras_tfdata_patch._dispatch.layers import runs_user_code
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import draws
+from keras_tfdata_patch._thread_values import ThreadValue
 
 #: TensorFlow runs these even if nothing reads their results.
 _SIDE_EFFECTS = re.compile(
     r"(Eager)?PyFunc|PrintV2|WriteFile|IteratorGetNext\w*|Assign\w*VariableOp"
     r"|ResourceScatter\w+|LookupTable(Insert|Remove)\w*"
 )
-
-
-class _Thread(threading.local):
-    #: The layer whose converted `call` is running.
-    layer: Layer | None = None
-
-
-thread = _Thread()
+#: The layer whose converted `call` is running.
+converted_layer: ThreadValue[Layer | None] = ThreadValue(None)
 #: For each trace, the `id` of each layer that has needed conversion in it.
 _converted: weakref.WeakKeyDictionary[object, set[int]] = weakref.WeakKeyDictionary()
 
@@ -95,8 +89,5 @@ def _call_converted(layer: Layer, args: Any, kwargs: dict[str, Any]) -> Any:
         internals.ControlStatusCtx(internals.Status.ENABLED),
         user_requested=True,  # `Lambda.call` too, to reach its function.
     )
-    outer, thread.layer = thread.layer, layer
-    try:
+    with converted_layer.set_to(layer):
         return converted(*args, **kwargs)
-    finally:
-        thread.layer = outer

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._autograph.conversion import thread
+from keras_tfdata_patch._autograph.conversion import converted_layer
 from keras_tfdata_patch._dispatch import tensors
 from keras_tfdata_patch._patching import Function, around
 
@@ -27,9 +27,10 @@ def refuse_python_draws(original: Function, function: Any, /, *rest: Any) -> Any
 
 
 def check_for_draw(function: Any) -> None:
-    if thread.layer is not None and _draws_in_python(function):
+    layer = converted_layer.value
+    if layer is not None and _draws_in_python(function):
         raise TypeError(
-            f"Layer '{thread.layer.name}' draws with `{function.__qualname__}`, which "
+            f"Layer '{layer.name}' draws with `{function.__qualname__}`, which "
             "runs once, when it is traced, so every element would get the same "
             "numbers. Use `keras.random`."
         )
@@ -46,7 +47,7 @@ def _draws_in_python(function: Any) -> bool:
 @around
 def refuse_python_changes(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Refuses a branch or a loop that changes a Python container, or raises."""
-    if thread.layer is None:
+    if (layer := converted_layer.value) is None:
         return original(*args, **kwargs)
     functions = list(filter(inspect.isfunction, args))
     before = [(name, x, _items(x)) for name, x in _containers("", functions, set())]
@@ -56,7 +57,7 @@ def refuse_python_changes(original: Function, /, *args: Any, **kwargs: Any) -> A
         last = traceback.extract_tb(error.__traceback__)[-1]
         if "__autograph_" in last.filename and (last.line or "").startswith("raise "):
             raise TypeError(
-                f"Layer '{thread.layer.name}' has a `raise` in an `if` or a loop that "
+                f"Layer '{layer.name}' has a `raise` in an `if` or a loop that "
                 "tests a graph tensor, so it would raise whatever the test says. "
                 "Write a check of `tf.debugging` instead."
             ) from error
@@ -71,7 +72,7 @@ def refuse_python_changes(original: Function, /, *args: Any, **kwargs: Any) -> A
             map(tf.is_tensor, tensors.leaves(changed))
         ):
             raise TypeError(
-                f"Layer '{thread.layer.name}' changes `{name}` in an `if` or a loop "
+                f"Layer '{layer.name}' changes `{name}` in an `if` or a loop "
                 "that tests a graph tensor, so it would change for every element "
                 "alike. Compute with tensors there, or write `keras.ops.switch`."
             )
@@ -93,7 +94,7 @@ def _containers(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, An
     if isinstance(value, dict | list | set):
         yield name, value
         parts = [(name, item) for item in _items(value).values()]
-    elif value is thread.layer:
+    elif value is converted_layer.value:
         parts = [(f"self.{key}", x) for key, x in vars(value).items() if key[0] != "_"]
     elif inspect.isfunction(value):
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import TensorLike
-from keras_tfdata_patch._autograph.conversion import thread
+from keras_tfdata_patch._autograph.conversion import converted_layer
 from keras_tfdata_patch._autograph.guards import check_for_draw
 from keras_tfdata_patch._dispatch import context, tensors
 from keras_tfdata_patch._operators import dtypes, eager_values
@@ -22,7 +22,7 @@ def overload_of(original: Function, function: Function) -> Function:
     if context.in_non_native_graph():
         if function in (builtins.min, builtins.max):
             return functools.partial(_extreme, function)
-        if function in (int, float) and thread.layer is not None:
+        if function in (int, float) and converted_layer.value is not None:
             return functools.partial(_number, function, original(function))
     return original(function)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +15,7 @@ from keras_tfdata_patch._datasets.epochs import Schedule
 from keras_tfdata_patch._datasets.fit_epochs import FitEpochs
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._thread_values import ThreadValue
 from keras_tfdata_patch._weights import captures
 from keras_tfdata_patch._weights.following import Dependency
 from keras_tfdata_patch._weights.records import Record
@@ -105,12 +105,8 @@ class Run(keras.callbacks.Callback):
             self.fit_epochs.look_ahead()
 
 
-class _Thread(threading.local):
-    #: The call of `fit` that is about to make its `EpochIterator`.
-    starting: Run | None = None
-
-
-_thread = _Thread()
+#: The call of `fit` that is about to make its `EpochIterator`.
+_starting: ThreadValue[Run | None] = ThreadValue(None)
 #: An item for each call of `fit` that is under way.
 running: list[object] = []
 #: What a `Transform` follows. `fit` cannot see it, and so refreshes all of them.
@@ -170,8 +166,7 @@ def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
             data = given["validation_data"]
             given["validation_data"] = scheduled(data, run.fit_epochs.validation)
         callbacks.insert(0, run)
-        _thread.starting = run
-        exits.callback(setattr, _thread, "starting", None)
+        exits.enter_context(_starting.set_to(run))
         exits.callback(setattr, run, "steps", None)  # It has threads and buffers.
         return original(*call.args, **call.kwargs)
 
@@ -191,7 +186,7 @@ def use_one_epoch(
 @around
 def find_steps(original: Function, steps: Any, *args: Any, **kwargs: Any) -> None:
     """Hands a starting `fit` its first `EpochIterator`, which is for training."""
-    run, _thread.starting = _thread.starting, None
+    run, _starting.value = _starting.value, None
     original(steps, *args, **kwargs)
     if run is not None:
         run.steps, steps._tfdata_run = steps, run

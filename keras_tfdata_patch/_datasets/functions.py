@@ -1,7 +1,5 @@
 """Traces the functions of `tf.data` transformations as pipeline functions."""
 
-import contextlib
-import contextvars
 import itertools
 import pickle
 import random
@@ -18,6 +16,7 @@ from keras_tfdata_patch._dispatch import context, tensors, tracing
 from keras_tfdata_patch._dispatch.context import Topic, Trace
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import draws, keys
+from keras_tfdata_patch._thread_values import ThreadValue
 
 _DREW = (
     "{} drew while the function was traced, so every element gets those numbers. "
@@ -28,13 +27,13 @@ _GENERATORS: dict[str, Function] = {
     "`np.random`": lambda: pickle.dumps(np.random.get_state(legacy=False)),
     "Python's `random`": random.getstate,
 }
-_states: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("states")
+_states: ThreadValue[dict[str, Any]] = ThreadValue({})
 
 
 @around
 def pass_over_default_seed(original: Function) -> int:
     """Keeps the seed of a new layer from counting as a draw of the user's."""
-    states, name = _states.get({}), "Python's `random`"
+    states, name = _states.value, "Python's `random`"
     has_not_drawn = states.get(name) == random.getstate()
     seed = original()
     if has_not_drawn:
@@ -72,9 +71,8 @@ def trace_pipeline_function(
         )
         return traces[-1]
 
-    states = _states.get(None) or {name: get() for name, get in _GENERATORS.items()}
-    with context.changed(new_trace=new_trace), contextlib.ExitStack() as exits:
-        exits.callback(_states.reset, _states.set(states))
+    states = _states.value or {name: get() for name, get in _GENERATORS.items()}
+    with context.changed(new_trace=new_trace), _states.set_to(states):
         try:
             original(wrapper, func, transformation_name, *args, **kwargs)
         except Exception:

@@ -4,9 +4,7 @@ import re
 from typing import Any
 
 from keras_tfdata_patch._aliases import Tensor
-from keras_tfdata_patch._datasets import (
-    stages,
-)
+from keras_tfdata_patch._datasets import stages
 from keras_tfdata_patch._datasets.stages import Stage
 
 # Stages that open their inputs once, as soon as they are opened themselves.

@@ -86,6 +86,10 @@ class StreamUse:
         seed = generators.mix(epoch, self.occurrence, *shards, *dataset_number)
         return tf.constant(np.int64(seed))
 
+    def for_pairing(self) -> pairing.Use:
+        way = self.place.is_stored, self.shards, self.dataset_number
+        return pairing.Use(self.stream.draws, self.place.branch, way)
+
     def head_start(self, epoch: int) -> int:
         """How far the second source is ahead of the first."""
         return 0 if self.place.is_stored else epoch % EPOCHS_PER_SEED * PER_PASS
@@ -122,11 +126,8 @@ class Rebuilt:
         }
         self.variant = _run(self._make_stage(stage, Place()))
         del self._copies
-        pairing.check(
-            pairing.Use(x.stream.draws, x.place.branch, way)
-            for x in (() if self._is_old else self.stream_uses)
-            for way in [(x.place.is_stored, x.shards, x.dataset_number)]
-        )
+        if not self._is_old:
+            pairing.check(use.for_pairing() for use in self.stream_uses)
 
     def _make(self, value: Any, place: Place, fork: Stage | None = None) -> _Steps:
         if isinstance(value, list | tuple):

@@ -43,9 +43,8 @@ def routed_module_class(module_class: type) -> type:
         def __getattribute__(self, name: str) -> Any:
             if name.startswith("__") or not context.routing():
                 return look_up(self, name)
-            tensorflow_op = vars(keras_internals.TENSORFLOW_MODULES[self.__name__]).get(
-                name
-            )
+            tensorflow_module = keras_internals.TENSORFLOW_MODULES[self.__name__]
+            tensorflow_op = vars(tensorflow_module).get(name)
             if name in _FLAGS:
                 return tensorflow_op
             if tensorflow_op is None and callable(getattr(keras.ops, name, None)):

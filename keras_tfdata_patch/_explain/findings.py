@@ -139,9 +139,8 @@ def _stored(store: Stage, steps: list[Step]) -> Iterator[Finding]:
     for step in (step for step in steps if step.last in before):
         name = f"step {step.number}"
         for stage in step.stages:
-            if any(
-                trace.draws for trace in stage.traces
-            ) or repeatability.stateful_draws(stage):
+            calls_keras_random = any(trace.draws for trace in stage.traces)
+            if calls_keras_random or repeatability.stateful_draws(stage):
                 what = f"the draws of {name}: every epoch gets those of the first"
                 yield Topic.FROZEN, what
             if store.kind == "cache":

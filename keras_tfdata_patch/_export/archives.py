@@ -17,7 +17,7 @@ from keras_tfdata_patch._aliases import Layer, Nest, Variable
 from keras_tfdata_patch._compat.keras_internals import ImageLayer
 from keras_tfdata_patch._dispatch import tensors
 from keras_tfdata_patch._export import internals
-from keras_tfdata_patch._export.inference import inference_mode
+from keras_tfdata_patch._export.inference import is_exporting
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._operators.dtypes import NARROWED
 from keras_tfdata_patch._patching import Function, around
@@ -69,7 +69,7 @@ def _serving(fn: Function, like_pipeline: bool = False) -> Function:
     def serve(*args: Any, **kwargs: Any) -> Any:
         if like_pipeline and (trace := captures.current_trace()):
             trace.takes_raw_input = True
-        with inference_mode():
+        with is_exporting.set_to(True):
             return fn(*args, **kwargs)
 
     return _named_like(fn, serve)
@@ -150,7 +150,7 @@ def track_and_add_endpoint(
         archive.track(resource)
         return archive.add_endpoint(name, resource.__call__, input_signature, **kwargs)
 
-    @inference_mode()
+    @is_exporting.set_to(True)
     def converted() -> Any:
         return original(archive, name, resource, input_signature, **kwargs)
 

@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import inspect
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -13,23 +11,10 @@ from keras_tfdata_patch._aliases import Layer, Model
 from keras_tfdata_patch._export import internals
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._thread_values import ThreadValue
 
-
-class _Thread(threading.local):
-    is_exporting = False
-
-
-_thread = _Thread()
-
-
-@contextlib.contextmanager
-def inference_mode() -> Iterator[None]:
-    """Calls each layer with `training=False`, unless its caller says otherwise."""
-    before, _thread.is_exporting = _thread.is_exporting, True
-    try:
-        yield
-    finally:
-        _thread.is_exporting = before
+#: Each layer is called with `training=False`, unless its caller says otherwise.
+is_exporting = ThreadValue(False)
 
 
 def default_to_inference(original: Function) -> Function:
@@ -38,7 +23,7 @@ def default_to_inference(original: Function) -> Function:
     @functools.wraps(original)
     def get_call_context(self: Layer) -> Any:
         call_context = original(self)
-        if _thread.is_exporting and getattr(call_context, "training", None) is None:
+        if is_exporting.value and getattr(call_context, "training", None) is None:
             call_context.training = False
         return call_context
 
@@ -48,7 +33,7 @@ def default_to_inference(original: Function) -> Function:
 def default_signature(original: property) -> property:
     def signature(model: Model) -> Any:
         function = original.__get__(model)
-        serve = inference_mode()(function.python_function)
+        serve = is_exporting.set_to(True)(function.python_function)
         return tf.function(serve, function.input_signature)
 
     return property(signature)
@@ -57,7 +42,7 @@ def default_signature(original: property) -> property:
 @around
 def export(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
     call = inspect.signature(original).bind(model, *args, **kwargs)
-    with inference_mode():
+    with is_exporting.set_to(True):
         if call.arguments.get("format", "tf_saved_model") != "tf_saved_model":
             _refuse_lost_input(model, call.arguments.get("input_signature"))
         return original(model, *args, **kwargs)

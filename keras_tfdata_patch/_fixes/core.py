@@ -144,10 +144,8 @@ def _with_updates(inputs: TensorLike, updates: TensorLike) -> tuple[Tensor, Tens
     """Casts both to the dtype of `inputs`, which 64-bit updates widen first."""
     inputs = as_tensor(inputs)
     if dtypes.widens_floats(updates) and context.in_non_native_graph():
-        if inputs.dtype == tf.float32 or (inputs.dtype, updates.dtype) == (
-            tf.int32,
-            tf.int64,
-        ):
+        are_integers = inputs.dtype == tf.int32 and updates.dtype == tf.int64
+        if are_integers or inputs.dtype == tf.float32:
             inputs, updates = promoted(inputs, updates)
     return inputs, as_tensor(updates, inputs.dtype)
 

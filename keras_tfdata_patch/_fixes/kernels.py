@@ -9,11 +9,7 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import DType, Tensor, TensorLike
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.registry import fixes
-from keras_tfdata_patch._graph_helpers import (
-    alike_in_shape,
-    as_tensor,
-    is_dense,
-)
+from keras_tfdata_patch._graph_helpers import alike_in_shape, as_tensor, is_dense
 from keras_tfdata_patch._operators.dtypes import float_for, promoted
 from keras_tfdata_patch._patching import Function
 

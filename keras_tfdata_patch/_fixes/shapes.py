@@ -157,10 +157,8 @@ def _evenly(given: dict[str, Any], scale: Function = lambda x: x) -> list[Tensor
 
 
 def _spaced_by_keras(original: Function, given: dict[str, Any]) -> Any:
-    is_geometric, is_ours = (
-        original.__name__ == "geomspace",
-        context.in_non_native_graph(),
-    )
+    is_geometric = original.__name__ == "geomspace"
+    is_ours = context.in_non_native_graph()
     dtype = promoted(given["start"], given["stop"], 1.0)[0].dtype
     for name in (x for x in ("start", "stop") if hasattr(given[x], "dtype")):
         own = tf.as_dtype(given[name].dtype)

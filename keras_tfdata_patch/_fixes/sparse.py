@@ -69,10 +69,8 @@ def _encode_column(original: Function, layer: Layer, inputs: Any) -> Any:
         elif inputs.shape.rank == 2:
             rows, count = inputs.indices[:, 0], inputs.dense_shape[0]
             inputs = tf.RaggedTensor.from_value_rowids(inputs.values, rows, count)
-    if isinstance(inputs, tf.RaggedTensor) and layer.output_mode not in (
-        "int",
-        "one_hot",
-    ):
+    counts = layer.output_mode not in ("int", "one_hot")
+    if counts and isinstance(inputs, tf.RaggedTensor):
         inputs = inputs.with_row_splits_dtype(tf.int64)
     return original(layer, inputs)
 

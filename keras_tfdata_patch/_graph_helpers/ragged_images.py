@@ -9,11 +9,7 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import Nest, Tensor, TensorLike
 from keras_tfdata_patch._dispatch import tensors
 from keras_tfdata_patch._graph_helpers import arguments_of, as_tensor
-from keras_tfdata_patch._graph_helpers.ragged_rows import (
-    Rows,
-    is_ragged,
-    map_rows,
-)
+from keras_tfdata_patch._graph_helpers.ragged_rows import Rows, is_ragged, map_rows
 from keras_tfdata_patch._patching import Function
 
 OPS = """affine_transform elastic_transform gaussian_blur hsv_to_rgb resize

@@ -5,7 +5,6 @@ made, under a key that tells the model to run only the rest. So callbacks, the
 optimizer and saved files all see the one whole model.
 """
 
-import contextvars
 import functools
 import inspect
 from typing import Any
@@ -20,12 +19,11 @@ from keras_tfdata_patch._graph_only import splitting
 from keras_tfdata_patch._graph_only.internals import DatasetAdapter
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._thread_values import ThreadValue
 
 _FEATURES = "_tfdata_features"
 #: The model that is reading data, and whether it will train on the next that it gets.
-_reader: contextvars.ContextVar[tuple[Model, bool] | None] = contextvars.ContextVar(
-    "reader", default=None
-)
+_reader: ThreadValue[tuple[Model, bool] | None] = ThreadValue(None)
 
 
 def _inputs_of(model: Model) -> list[Any]:
@@ -54,24 +52,22 @@ def split_model(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
             given = call.arguments[name]
             call.arguments[name] = keras.tree.map_structure(_as_tensor_if_text, given)
         (model, *args), kwargs = call.args, call.kwargs  # type: ignore[assignment]
-    token = _reader.set((model, original.__name__ == "fit") if is_split else None)
     try:
-        return original(model, *args, **kwargs)
+        with _reader.set_to((model, original.__name__ == "fit") if is_split else None):
+            return original(model, *args, **kwargs)
     except Exception as error:
         if not is_split:
             _explain(model, error)
         raise
-    finally:
-        _reader.reset(token)
 
 
 @around
 def map_front(original: Function, steps: Any, *args: Any, **kwargs: Any) -> None:
     original(steps, *args, **kwargs)
-    if (reader := _reader.get()) is None:
+    if (reader := _reader.value) is None:
         return
     (model, training), adapter = reader, steps.data_adapter
-    _reader.set((model, False))  # After its training data, `fit` only validates.
+    _reader.value = model, False  # After its training data, `fit` only validates.
     dataset = adapter.get_tf_dataset()
     if not _inputs_of(model):
         spec, _, _ = keras.utils.unpack_x_y_sample_weight(dataset.element_spec)

@@ -25,12 +25,7 @@ def _options() -> tuple[Any, ...]:
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
     rewrites = config.graph_options.rewrite_options
     rewrites.constant_folding = rewrites.layout_optimizer = rewrites.OFF
-    return (
-        "executor_type",
-        "",
-        "config_proto",
-        config.SerializeToString(),
-    )
+    return "executor_type", "", "config_proto", config.SerializeToString()
 
 
 _OPTIONS = _options()

@@ -1,8 +1,6 @@
 """All rules about dtypes: how they promote, narrow and widen."""
 
 import contextlib
-import contextvars
-from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -14,6 +12,7 @@ from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._graph_helpers import as_tensor
 from keras_tfdata_patch._native import native
+from keras_tfdata_patch._thread_values import ThreadValue
 
 #: What a backend without 64 bits makes of each dtype that has them.
 NARROWED = {
@@ -26,7 +25,7 @@ NARROWED = {
 #: A dtype's name, or `int` or `float` if the other operand sets the width.
 Kind = str | type
 
-_in_compute_dtype = contextvars.ContextVar("in_compute_dtype", default=False)
+_in_compute_dtype = ThreadValue(False)
 
 
 def is_number(dtype: DType) -> bool:
@@ -43,20 +42,15 @@ def widens_floats(value: TensorLike) -> bool:
     """Whether `value` is a tensor that makes float64 of the floats that it meets."""
     if not (tf.is_tensor(value) and is_64_bit(value)):
         return False
-    return not (_in_compute_dtype.get() and value.dtype.is_integer)
+    return not (_in_compute_dtype.value and value.dtype.is_integer)
 
 
-@contextlib.contextmanager
-def within(layer: Layer) -> Iterator[None]:
+def within(layer: Layer) -> contextlib.AbstractContextManager[None]:
     """Has `Dense`, `LSTM` and their kin compute in their own dtype, even on int64."""
     runs_own_code = type(layer).__module__.startswith("keras.") and not isinstance(
         layer, keras.Model | keras.layers.Lambda | keras_internals.KerasDataLayer
     )
-    token = _in_compute_dtype.set(runs_own_code)
-    try:
-        yield
-    finally:
-        _in_compute_dtype.reset(token)
+    return _in_compute_dtype.set_to(runs_own_code)
 
 
 def narrow(value: TensorLike) -> TensorLike:

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -16,19 +15,14 @@ from keras_tfdata_patch._dispatch import context, scopes
 from keras_tfdata_patch._optimizer import driver, internals, reading
 from keras_tfdata_patch._optimizer.summary import Summary
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._thread_values import ThreadValue
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _SWITCH = "KERAS_TFDATA_PATCH_OPTIMIZE"
-
-
-class _Thread(threading.local):
-    #: The graph of the outermost call of a `jit_compile` function under way.
-    compiling: object = None
-
-
-_thread = _Thread()
+#: The graph of the outermost call of a `jit_compile` function under way.
+_compiling: ThreadValue[Graph | None] = ThreadValue(None)
 
 
 def _default_is_on() -> bool:
@@ -78,15 +72,12 @@ def _call_compiled(fn: Callable[..., T], args: Any, kwargs: Any) -> T:
     # AutoGraph stops at the wrapper, so hand `fn` to it as `tf.data` would.
     status = internals.ag_ctx
     converted = internals.tf_convert(fn, status.ControlStatusCtx(status.Status.ENABLED))
-    graph, outer = tf.compat.v1.get_default_graph(), _thread.compiling
+    graph, outer = tf.compat.v1.get_default_graph(), _compiling.value
     if not (context.in_pipeline() and context.routing()) or graph is outer:
         return converted(*args, **kwargs)
     start = len(graph.get_operations())
-    try:
-        _thread.compiling = graph
+    with _compiling.set_to(graph):
         outputs = converted(*args, **kwargs)
-    finally:
-        _thread.compiling = outer
     ops = graph.get_operations()[start:]
     return driver.optimize(f"jit_compile({name_of(fn)})", ops, outputs)
 

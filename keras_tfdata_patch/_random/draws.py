@@ -126,9 +126,8 @@ def portable_inputs(draws: list[Draw]) -> dict[Draw, Tensor]:
     """
     inputs, numbers = {}, Numbering(draws).numbers
     for place, draw in enumerate(draws):
-        if (
-            generator := draw.owner.generator()
-        ) and generator._initial_seed is not None:
+        generator = draw.owner.generator()
+        if generator and generator._initial_seed is not None:
             inputs[draw] = draw.as_input(numbers[draw])
         else:
             number = tf.constant(np.int64(generators.mix(None, place)))
@@ -162,11 +161,7 @@ class Numbering:
             taken = [owner.dataset_numbers.get(epoch, {}) for owner in self._owners]
             if taken and self._name in taken[0]:
                 return taken[0][self._name]
-            others = {
-                dataset_number
-                for dataset_numbers in taken
-                for dataset_number in dataset_numbers.values()
-            }
+            others = {number for numbers in taken for number in numbers.values()}
             before = self._owners[0].dataset_numbers.get(as_in, {}) if taken else {}
             if self._name in before and before[self._name] not in others:
                 return before[self._name]

@@ -1,7 +1,6 @@
 """Variables stay native. A graph may read them, and may not write them."""
 
 import functools
-import threading
 from typing import Any
 
 import keras
@@ -13,6 +12,7 @@ from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._older_keras import STATE_SYNC
 from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._thread_values import ThreadValue
 from keras_tfdata_patch._weights import folded, mirrors
 
 
@@ -92,21 +92,14 @@ def outrank_numpy(_: None) -> property:
     return property(priority)
 
 
-class _Thread(threading.local):
-    is_training = False
-
-
-_thread = _Thread()
+_is_training = ThreadValue(False)
 
 
 @around
 def train(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Runs a part of `fit`, whose assignments must wait for those of the optimizer."""
-    before, _thread.is_training = _thread.is_training, True
-    try:
+    with _is_training.set_to(True):
         return original(*args, **kwargs)
-    finally:
-        _thread.is_training = before
 
 
 @around
@@ -131,7 +124,7 @@ def guard_assign(original: Function) -> Function:
         # A compiled step cannot call TensorFlow. The next epoch catches up.
         if not (can_compile and native.is_compiling()) and mirrored:
             mirror = mirrored.get((id(self), "_value"))
-            if mirror and not _thread.is_training:
+            if mirror and not _is_training.value:
                 mirror.update(has_changed=True)
         return result
 

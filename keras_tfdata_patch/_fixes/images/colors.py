@@ -1,6 +1,5 @@
 """Faults in the conversions between colour spaces."""
 
-import contextvars
 from typing import Any
 
 import tensorflow as tf
@@ -10,9 +9,10 @@ from keras_tfdata_patch._fixes.images.layout import channel_axis
 from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._graph_helpers import as_tensor
 from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._thread_values import ThreadValue
 
 #: Set in Keras's own layers, which wrap their hues and need not pay for it twice.
-hues_are_wrapped = contextvars.ContextVar("hues_are_wrapped", default=False)
+hues_are_wrapped = ThreadValue(False)
 
 
 @fixes("image", "hsv_to_rgb")
@@ -20,7 +20,7 @@ def _hsv_to_rgb(original: Function, images: TensorLike, data_format: Any = None)
     """TensorFlow's kernel gives a hue outside 0 to 1 the wrong colour."""
     images, axis = as_tensor(images), channel_axis(data_format)
     valid = images.shape.rank in (3, 4) and images.shape[axis] in (3, None)
-    if valid and images.dtype.is_floating and not hues_are_wrapped.get():
+    if valid and images.dtype.is_floating and not hues_are_wrapped.value:
         hue, *others = tf.unstack(images, 3, axis)
         images = tf.stack([hue - tf.floor(hue), *others], axis)
     return original(images, data_format)

@@ -13,10 +13,7 @@ from keras_tfdata_patch import _older_keras
 from keras_tfdata_patch._aliases import Tensor, TensorLike
 from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._fixes.images import layout
-from keras_tfdata_patch._fixes.internals import (
-    IMAGE_OPS,
-    has_image_op,
-)
+from keras_tfdata_patch._fixes.internals import IMAGE_OPS, has_image_op
 from keras_tfdata_patch._graph_helpers import (
     after_check,
     arguments_of,

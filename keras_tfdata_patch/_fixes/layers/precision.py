@@ -3,7 +3,6 @@
 A sample is a dictionary with `"images"`. Its other entries are its annotations.
 """
 
-import contextvars
 import inspect
 import re
 from collections.abc import Iterator, Mapping
@@ -15,15 +14,14 @@ from keras_tfdata_patch._fixes.layers.methods import is_one_of
 from keras_tfdata_patch._fixes.layers.stand_in import StandIn
 from keras_tfdata_patch._fixes.registry import note_mend
 from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._thread_values import ThreadValue
 
 _HALVES = ("float16", "bfloat16")
 _BOXES = re.compile(r"(.*_)?(b?box(es)?|keypoints)(_.*)?")
 #: They draw positions in the compute dtype, and move boxes or weigh labels by them.
 _DRAW_POSITIONS = "CutMix RandomErasing RandomPerspective RandomShear"
 
-_spared: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar(
-    "spared", default=frozenset()
-)
+_spared: ThreadValue[frozenset[int]] = ThreadValue(frozenset())
 
 
 def _annotations(value: Nest) -> Iterator[TensorLike]:
@@ -48,18 +46,15 @@ def spare_annotations(
     arguments = dict(zip(names, args, strict=False)) | kwargs
     # A parameter named `images` does not make a sample of the other arguments.
     arguments[""] = arguments.pop("images", None), args
-    token = _spared.set(frozenset(map(id, _annotations(arguments))))
-    try:
+    with _spared.set_to(frozenset(map(id, _annotations(arguments)))):
         return original(call, layer, args, kwargs)
-    finally:
-        _spared.reset(token)
 
 
 @around
 def convert_input(
     original: Function, policy: Any, x: TensorLike, autocast: bool, dtype: Any
 ) -> Any:
-    if autocast and id(x) in _spared.get():
+    if autocast and id(x) in _spared.value:
         autocast = False
         if dtype in _HALVES:
             note_mend(policy.name, "It rounds float boxes and labels.")

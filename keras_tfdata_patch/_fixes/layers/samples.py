@@ -68,11 +68,8 @@ def _call(original: Function, layer: Layer, sample: Nest, training: Any) -> Any:
     caller = precision.with_exact_annotations(caller)
     on_dense = functools.partial(_call_with_keypoints, original, caller, training)
     on_dense = functools.partial(_call_with_masks, on_dense, layer)
-    token = colors.hues_are_wrapped.set(type(layer).__module__.startswith("keras."))
-    try:
+    with colors.hues_are_wrapped.set_to(type(layer).__module__.startswith("keras.")):
         return _call_on_sample(on_dense, layer, sample)
-    finally:
-        colors.hues_are_wrapped.reset(token)
 
 
 def _call_with_keypoints(
@@ -87,9 +84,8 @@ def _call_with_keypoints(
     # The transformation of `RandomCrop` lacks the size, which its boxes need.
     if _BOXES in sample and isinstance(layer, keras.layers.RandomCrop):
         layer = StandIn(layer, image_size=layout.size_of(images, layer.data_format))
-    if box_entries.are_boxes(sample.get(_BOXES)) and is_one_of(
-        layer, "MaxNumBoundingBoxes"
-    ):
+    has_boxes = box_entries.are_boxes(sample.get(_BOXES))
+    if has_boxes and is_one_of(layer, "MaxNumBoundingBoxes"):
         box_entries.of(sample[_BOXES], layer)  # Before Keras's checks, which say less.
     if _POINTS not in sample:
         return original(layer, sample, training)

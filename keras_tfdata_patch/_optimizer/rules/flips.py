@@ -23,11 +23,8 @@ def _reversed_axes(node: Node) -> list[int]:
     if node.type == "ReverseV2":
         axes = node.inputs[1].constant
         return [] if axes is None else (axes % rank).tolist()
-    index, forwards, backwards = (
-        list(index_of(node)),
-        slice(None, None, 1),
-        slice(None, None, -1),
-    )
+    index = list(index_of(node))
+    forwards, backwards = slice(None, None, 1), slice(None, None, -1)
     if ... in index:
         at = index.index(...)
         index[at : at + 1] = [forwards] * (rank - len(index) + 1)

@@ -7,11 +7,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
-from keras_tfdata_patch._optimizer.ir import (
-    Node,
-    Value,
-    dtype_attr,
-)
+from keras_tfdata_patch._optimizer.ir import Node, Value, dtype_attr
 
 #: Ops that only move values, with the inputs whose values they move.
 _MOVES = {
