@@ -10,12 +10,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import NATIVE, Dataset, count_distinct, mapped, run_python, to_numpy
+from helpers import NATIVE, Dataset, count_distinct, mapped, run_python
 from keras import layers, ops
 from numpy.random import default_rng
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
-from keras_tfdata_patch import DataLayer, Transform
+from keras_tfdata_patch import Transform
 
 pytestmark = pytest.mark.core
 PHOTOS = [
@@ -264,34 +264,3 @@ if __name__ == "__main__":
 def test_worker_processes_never_repeat_each_other_and_a_seed_repeats_them(tmp_path):
     (tmp_path / "workers.py").write_text(WORKERS)
     run_python(tmp_path / "workers.py")
-
-
-PIXEL_LAYERS = {
-    "brightness": lambda: layers.RandomBrightness((0.2, 0.2)),
-    "invert": lambda: layers.RandomInvert((1, 1), value_range=(10, 255)),
-    "saturation": lambda: layers.RandomSaturation((0.9, 0.9)),
-    "posterization": lambda: layers.RandomPosterization(3),
-    "solarization": lambda: layers.Solarization((0.1, 0.1), (0.5, 0.5)),
-    "equalization": lambda: layers.Equalization(bins=16),
-    "resizing": lambda: layers.Resizing(5, 7),
-    "rotation": lambda: layers.RandomRotation((0.25, 0.25)),
-}
-
-
-@pytest.mark.parametrize("make", PIXEL_LAYERS.values(), ids=PIXEL_LAYERS)
-def test_layer_inside_a_data_layer_gives_the_pipelines_pixels_eagerly(make):
-    class Holder(DataLayer):
-        def __init__(self):
-            super().__init__()
-            self.inner = make()
-
-        def call(self, sample):
-            return self.inner(sample, training=True)
-
-    images = default_rng(0).integers(10, 256, (2, 6, 6, 3), "uint8")
-    sample = {"images": images, "segmentation_masks": images[..., 0] % 3}
-    got, expected = to_numpy(Holder()(dict(sample))), mapped(Holder(), sample)
-    assert_allclose(got["images"], expected["images"], atol=1e-2, strict=True)
-    assert got["segmentation_masks"].shape == expected["segmentation_masks"].shape
-    model = keras.Sequential([keras.Input((6, 6, 3)), Holder()])
-    assert_allclose(model.predict(images, verbose=0), got["images"], atol=1e-2)

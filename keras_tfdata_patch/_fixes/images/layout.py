@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_tfdata_patch._aliases import Tensor
+from keras_tfdata_patch._aliases import Tensor, TensorLike
 from keras_tfdata_patch._graph_helpers import shape_of
 from keras_tfdata_patch._patching import Function
 
@@ -26,9 +26,13 @@ def size_in(shape: Any, data_format: str | None) -> list[Any]:
     return [shape[axis] for axis in spatial_axes(data_format)]
 
 
+def _shape_of(images: TensorLike) -> list[Any]:
+    return list(shape_of(images) if tf.is_tensor(images) else images.shape)
+
+
 def size_of(images: Tensor, data_format: str | None) -> list[Any]:
     """The height and the width, each an `int` or, if unknown, a tensor."""
-    return size_in(shape_of(images), data_format)
+    return size_in(_shape_of(images), data_format)
 
 
 def has_unknown_size(images: Tensor, data_format: str | None) -> bool:
@@ -42,17 +46,18 @@ def has_unknown_size(images: Tensor, data_format: str | None) -> bool:
 
 def per_axis(images: Tensor, data_format: str | None, pair: Any, other: Any) -> Any:
     """A list with `pair` at the spatial axes of `images`, and `other` elsewhere."""
-    values = [other] * images.shape.rank
+    values = [other] * len(images.shape)
     for axis, value in zip(spatial_axes(data_format), pair, strict=True):
         values[axis] = value
     return values
 
 
 def window_of(images: Tensor, data_format: str | None, start: Any, size: Any) -> Tensor:
-    shape = list(shape_of(images))
+    shape = _shape_of(images)
     for axis, length in zip(spatial_axes(data_format), size, strict=True):
         shape[axis] = length
-    return tf.slice(images, per_axis(images, data_format, start, 0), shape)
+    cut = tf.slice if tf.is_tensor(images) else keras.ops.slice
+    return cut(images, per_axis(images, data_format, start, 0), shape)
 
 
 def as_batch(images: Tensor, data_format: str | None) -> tuple[Tensor, Function]:

@@ -50,6 +50,10 @@ def _move_boxes(
     return boxes.move(layer, bounding_boxes, [transform], size, target)
 
 
+def moves_pixels(layer: Layer, training: Any) -> bool:
+    return is_one_of(layer, f"{_WINDOWS} {_WARPS} {_SCATTER}" if training else _WINDOWS)
+
+
 def move_keypoints(
     layer: Layer, keypoints: Tensor, images: Tensor, transformation: Any, training: Any
 ) -> Tensor:

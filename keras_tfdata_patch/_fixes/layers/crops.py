@@ -10,7 +10,6 @@ from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers import box_entries, boxes
 from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
-from keras_tfdata_patch._graph_helpers import as_tensor
 from keras_tfdata_patch._patching import Function
 
 #: A height and a width, each an `int` or, if unknown, a tensor.
@@ -75,23 +74,23 @@ def window_of(
     else:
         window = _padded(layer, size) if layer.pad_to_aspect_ratio else list(size)
     if isinstance(layer, keras.layers.RandomCrop) and training:
-        return [tf.cast(as_tensor(x), tf.int32) for x in transformation], window
+        return [keras.ops.cast(x, "int32") for x in transformation], window
     return _central(size, window), window
 
 
 def draw_start(
     _: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
-    size = layout.size_of(as_tensor(images_of(data)), layer.data_format)
+    size = layout.size_of(images_of(data), layer.data_format)
     start, fits = _central(size, _window(layer, size, training)), _fits(layer, size)
     room = size[0] - layer.height, size[1] - layer.width
     if training and (tf.is_tensor(fits) or fits):
         seed = layer.generator if seed is None else seed
         if any(tf.is_tensor(limit) or limit for limit in room):
             for axis, limit in enumerate(room):
-                places = tf.cast(limit + 1, tf.float32)
+                places = keras.ops.cast(limit + 1, "float32")
                 drawn = keras.random.uniform((), 0, places, "float32", seed)
-                start[axis] = _pick(fits, tf.cast(drawn, tf.int32), start[axis])
+                start[axis] = _pick(fits, keras.ops.cast(drawn, "int32"), start[axis])
     transformation = _Start(start)
     transformation.input_size = size
     return transformation
@@ -108,7 +107,7 @@ def _crop(
         return x
     # At the same size, it copies.
     resized = keras.ops.image.resize(x, target, interpolation, data_format=data_format)
-    return tf.cast(resized, x.dtype)
+    return keras.ops.cast(resized, x.dtype)
 
 
 def crop_images(
@@ -118,7 +117,7 @@ def crop_images(
     transformation: Any = None,
     training: Any = True,
 ) -> Any:
-    images = tf.cast(as_tensor(images), layer.compute_dtype)
+    images = keras.ops.cast(images, layer.compute_dtype)
     return _crop(layer, images, transformation, training, "bilinear")
 
 
@@ -129,7 +128,7 @@ def crop_masks(
     transformation: Any = None,
     training: Any = True,
 ) -> Any:
-    masks = as_tensor(segmentation_masks)
+    masks = keras.ops.convert_to_tensor(segmentation_masks)
     return _crop(layer, masks, transformation, training, "nearest")
 
 
@@ -158,6 +157,7 @@ PATCHES = (
         draw_start,
         "It keeps one place unless both sides have room, cuts the wrong window from "
         "a small image, and takes no window at inference.",
+        in_data_layers=True,
     ),
     method_patch(
         "CenterCrop RandomCrop",
@@ -165,6 +165,7 @@ PATCHES = (
         crop_images,
         "They test an unknown size with a Python `if`, or give too few pixels.",
         like_eager=True,
+        in_data_layers=True,
     ),
     method_patch(
         "CenterCrop RandomCrop",
@@ -172,6 +173,7 @@ PATCHES = (
         crop_masks,
         "Masks need the window of their images.",
         like_eager=True,
+        in_data_layers=True,
     ),
     method_patch(
         "MaxNumBoundingBoxes",

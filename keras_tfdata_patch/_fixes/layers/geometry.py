@@ -203,6 +203,7 @@ PATCHES = (
         "get_random_transformation",
         draw_each_axis,
         "It takes one draw for both axes, and so has two of the four outcomes.",
+        in_data_layers=True,
     ),
     method_patch(
         "RandomFlip",
@@ -210,6 +211,7 @@ PATCHES = (
         flip_each_axis,
         "It flips both axes by one draw.",
         like_eager=True,
+        in_data_layers=True,
     ),
     method_patch(
         "RandomPerspective",

@@ -47,6 +47,7 @@ def method_patch(
     @functools.wraps(fix)
     def in_graph(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
         is_native_use = in_data_layers and context.thread.in_data_layer
+        is_native_use = is_native_use and not hasattr(layer, "has_native_boxes")
         if not (is_native_use or context.in_non_native_graph()):
             return original(layer, *args, **kwargs)
         if not like_eager:

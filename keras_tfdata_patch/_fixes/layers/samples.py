@@ -62,14 +62,28 @@ def _call_on_images(
 def _call(original: Function, layer: Layer, sample: Nest, training: Any) -> Any:
     caller = factors.with_documented_range(layer)
     if not context.routing():
-        images = keras.ops.cast(sample["images"], layer.compute_dtype)
-        on_dense = functools.partial(original, caller, training=training)
-        return _call_with_masks(on_dense, layer, sample | {"images": images})
+        return _call_natively(original, caller, sample, training)
     caller = precision.with_exact_annotations(caller)
     on_dense = functools.partial(_call_with_keypoints, original, caller, training)
     on_dense = functools.partial(_call_with_masks, on_dense, layer)
     with colors.hues_are_wrapped.set_to(type(layer).__module__.startswith("keras.")):
         return _call_on_sample(on_dense, layer, sample)
+
+
+def _call_natively(
+    original: Function, layer: Layer, sample: Nest, training: Any
+) -> Any:
+    """Runs a layer inside a `DataLayer`, where only Keras's code can move a point."""
+    if _POINTS in sample and annotations.moves_pixels(layer, training):
+        raise NotImplementedError(
+            f"Layer '{layer.name}' moves '{_POINTS}' only in a pipeline. Call it in "
+            "`Dataset.map` or in a `keras_tfdata_patch.Transform`."
+        )
+    if _BOXES in sample and is_one_of(layer, "CenterCrop RandomCrop RandomFlip"):
+        layer = StandIn(layer, has_native_boxes=True)  # The pixels must go with them.
+    images = keras.ops.cast(sample["images"], layer.compute_dtype)
+    on_dense = functools.partial(original, layer, training=training)
+    return _call_with_masks(on_dense, layer, sample | {"images": images})
 
 
 def _call_with_keypoints(
