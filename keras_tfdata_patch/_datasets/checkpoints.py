@@ -24,7 +24,12 @@ from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights import captures
 
 #: By format. An iterator from a checkpoint of an earlier release keeps that format.
-_PURPOSES = {1: Purpose.ITERATOR_0_1, 2: Purpose.ITERATOR_0_2, 3: Purpose.ITERATOR}
+_PURPOSES = {
+    1: Purpose.ITERATOR_0_1,
+    2: Purpose.ITERATOR_0_2,
+    3: Purpose.ITERATOR_0_3,
+    4: Purpose.ITERATOR,
+}
 _FORMATS = {purpose: number for number, purpose in _PURPOSES.items()}
 # Stateful in name only, or only if a function that they call is.
 _HARMLESS_STATE = frozenset(
@@ -82,7 +87,12 @@ def _state_of(
     if not other_state(reading.stage.nodes()):
         policy = tf.data.experimental.ExternalStatePolicy.IGNORE.value
     instance = reading.instance
-    if instance is None or not instance.places:
+    if instance is None:
+        return original(iterator, policy)
+    lacks_prefetch = (
+        reading.stage.stores_prefetch and instance.purpose is Purpose.ITERATOR
+    )
+    if not (instance.places or lacks_prefetch):
         return original(iterator, policy)
     before, after = None, instance.get_positions()
     while before != after:  # A thread that fills a buffer has begun another pass.
@@ -149,8 +159,8 @@ def _restore(
             "Start a new iterator. For checkpoints that restore, `repeat()` the "
             "inputs, or pass `stop_on_empty_dataset=True`."
         )
-    if not (numbers or stage.contents.streams):  # TensorFlow's own is complete.
-        original(iterator, state)
+    if not (numbers or stage.contents.streams or stage.stores_prefetch):
+        original(iterator, state)  # TensorFlow's own is complete.
         return
     purpose, epoch, saved = _parse(numbers or [1, 0])
     instance = reading.instance

@@ -3,6 +3,10 @@
 The new dataset has key streams of its own, its own numbers for the draws, and the
 present vocabularies. If its epoch was chosen, it has its own order too. It shares
 all else with the old one, such as the data and a cache.
+
+It lacks each `prefetch` that comes before a cache or a snapshot. When an iterator is
+dropped, as after Keras's look at the first batch, a `prefetch` reports the end of its
+data. The cache would then count as complete, and lose the rest for all later epochs.
 """
 
 import collections
@@ -39,6 +43,7 @@ class Purpose(enum.Enum):
     #: Iterators that go on from a checkpoint of an earlier release.
     ITERATOR_0_1 = enum.auto()
     ITERATOR_0_2 = enum.auto()
+    ITERATOR_0_3 = enum.auto()
     #: To be read at any index, or hashed. Its keys are a plain range.
     STATELESS = enum.auto()
     SERVICE = enum.auto()
@@ -139,7 +144,9 @@ class Rebuilt:
             return items
         origin = captures.origin_of(value)
         if isinstance(origin, Stage) and (
-            place.has_fixed_weights or is_needed(origin, self.epoch)
+            place.has_fixed_weights
+            or (place.is_stored and origin.has_prefetch)
+            or is_needed(origin, self.epoch)
         ):
             copies = self._copies.setdefault((origin, place), [])
             if len(copies) < _MOST_COPIES or self._is_old:
@@ -180,6 +187,9 @@ class Rebuilt:
             if name in whole:
                 inner = replace(inner, passes_per_fill=0)
             given[name] = yield self._make(value, inner, None if is_key_zip else stage)
+        if stage.kind == "prefetch" and place.is_stored:
+            if self.purpose is Purpose.ITERATOR:
+                return given["input_dataset"]
         if stage.name == "snapshot_dataset_v2" and stage.varies:
             number = snapshot_hash(stage)
             if place.stored_number:
@@ -196,7 +206,10 @@ class Rebuilt:
             return {}
         if stage not in self.shuffles:
             read, unread = (passes[stage] for passes in self._passes)
-            if place.is_exported or self.purpose is not Purpose.ITERATOR:
+            if place.is_exported or self.purpose in (
+                Purpose.STATELESS,
+                Purpose.SERVICE,
+            ):
                 read = math.inf  # No position reaches it, but a seed does.
             self._shuffle_places.append(place)
             self.shuffles[stage] = shuffles.Shuffle(
@@ -246,7 +259,8 @@ def _with_passes(stage: Stage, place: Place) -> Place:
 
 def is_needed(stage: Stage, epoch: Epoch) -> bool:
     """Whether the dataset itself would give other elements than an instance."""
-    return stage.varies or (stage.has_shuffles and epoch.order is not None)
+    has_order = stage.has_shuffles and epoch.order is not None
+    return stage.varies or has_order or stage.stores_prefetch
 
 
 def _run(steps: _Steps) -> Tensor:

@@ -33,7 +33,8 @@ def record_stage(original: Function) -> Function:
             return _add_to_graph(original, arguments)
         stage = Stage(original, arguments)
         copies.note(stage)
-        if any(x.varies or x.has_shuffles for x in stage.inputs):
+        is_copied = any(x.varies or x.has_shuffles for x in stage.inputs)
+        if is_copied or stage.stores_prefetch:
             _share_state(stage)
         if stage.name == "snapshot_dataset_v2" and (
             not stage.varies and _is_optimised(stage)

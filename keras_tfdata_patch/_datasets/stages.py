@@ -58,8 +58,15 @@ class Stage:
         self.has_shuffles: bool = self.reshuffles or any(
             x.has_shuffles for x in self.inputs
         )
-        #: It draws, shuffles, or holds copies that have to be refreshed or checked.
-        self.is_ours: bool = bool(self.leaves) or (
+        self.has_prefetch: bool = self.kind == "prefetch" or any(
+            x.has_prefetch for x in self.inputs
+        )
+        #: A `cache` or a `snapshot` comes after a `prefetch`, which copies leave out.
+        self.stores_prefetch: bool = any(x.stores_prefetch for x in self.inputs) or (
+            self.has_prefetch and self.kind in ("cache", "snapshot")
+        )
+        #: Its readers need copies of it, or of weights that are refreshed or checked.
+        self.is_ours: bool = bool(self.leaves or self.stores_prefetch) or (
             self.reshuffles or any(x.is_ours for x in self.inputs)
         )
         self.shards: Shards = shard_of(self.name, arguments).union(

@@ -458,7 +458,8 @@ def check_wide_expression(expression, as_op):
     assume(op not in (operator.floordiv, operator.mod) or np.all(other))
     assume(op is not operator.matmul or np.ndim(other))
     try:
-        expected = op(other, x) if on_the_right else op(x, other)
+        with np.errstate(all="ignore"):
+            expected = op(other, x) if on_the_right else op(x, other)
     except TypeError:
         assume(False)
 

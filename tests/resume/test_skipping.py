@@ -72,6 +72,7 @@ def after(dataset, count, size=25):
 
 
 @pytest.mark.core
+@pytest.mark.filterwarnings("ignore:Two layers or generators in this pipeline")
 @pytest.mark.parametrize(
     "seed",
     [pytest.param(x, marks=() if x < 12 else pytest.mark.slow) for x in range(400)],
