@@ -14,6 +14,7 @@ from helpers import IS_FIRST_BACKEND
 
 import keras_tfdata_patch
 from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._optimizer import xla_functions
 
 # It has no doctests, and each adapter imports on its own backend only.
 collect_ignore = ["keras_tfdata_patch/_native"]
@@ -40,6 +41,11 @@ def pytest_report_header():
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(keras=keras, np=np, tf=tf)
     doctest_namespace["keras_tfdata_patch"] = keras_tfdata_patch
+
+
+@pytest.fixture(autouse=True)
+def _room_for_kernels_whatever_earlier_tests_compiled(monkeypatch):
+    monkeypatch.setattr(xla_functions, "MOST_MEGABYTES", 10**9)
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,8 @@ import itertools
 import weakref
 from collections.abc import Iterator
 
+import numpy as np
+
 from keras_tfdata_patch._aliases import Generator
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._random.draws import Draw
@@ -52,5 +54,7 @@ def last_restored(draws: list[Draw]) -> Restored | None:
 
 def store_epoch(draws: list[Draw], epoch: int) -> None:
     for generator, seed, counter in _states(draws):
-        generator.state.assign([seed, epoch << _HALF | counter % 2**_HALF])
+        generator.state.assign(
+            np.array([seed, epoch << _HALF | counter % 2**_HALF], "int64")
+        )
         _stored[generator] = epoch

@@ -11,7 +11,7 @@ from helpers import Dataset, graph_of, run_python, start_seeded
 from keras import layers, ops
 
 from keras_tfdata_patch import explain, jit_compile
-from keras_tfdata_patch._optimizer import driver, internals
+from keras_tfdata_patch._optimizer import driver, internals, xla_functions
 from keras_tfdata_patch._optimizer.passes import checked_shapes
 
 pytestmark = pytest.mark.once
@@ -141,6 +141,7 @@ def test_crash_raises_in_strict_mode_and_else_leaves_the_function_as_it_is(monke
         return ops.cast(x[:, 3:], "float32") * np.float32([1, 2, 3]) // 5
 
     monkeypatch.setattr(internals, "lower_to_hlo", refuse)
+    monkeypatch.setattr(xla_functions, "_compiled", {})
     with pytest.raises(RuntimeError, match="no XLA here"):
         BATCHES.map(function)
     monkeypatch.delenv(driver.STRICT)
