@@ -90,3 +90,11 @@ def test_keypoints_are_never_left_behind():
     ).all()
     with pytest.raises(NotImplementedError, match="only in a pipeline"):
         Holder(layers.RandomFlip())(sample)
+
+
+def test_model_that_holds_one_moves_keypoints_in_a_pipeline():
+    shapes = {"images": (6, 6, 3), "keypoints": (1, 2)}
+    inputs = {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
+    model = keras.Model(inputs, Holder(layers.Resizing(12, 12))(inputs))
+    sample = {"images": IMAGES, "keypoints": np.ones((2, 1, 2), "float32")}
+    assert (mapped(model, sample)["keypoints"] == 2).all()

@@ -74,7 +74,8 @@ def _call_natively(
     original: Function, layer: Layer, sample: Nest, training: Any
 ) -> Any:
     """Runs a layer inside a `DataLayer`, where only Keras's code can move a point."""
-    if _POINTS in sample and annotations.moves_pixels(layer, training):
+    has_points = _POINTS in sample and not internals.in_symbolic_scope()
+    if has_points and annotations.moves_pixels(layer, training):
         raise NotImplementedError(
             f"Layer '{layer.name}' moves '{_POINTS}' only in a pipeline. Call it in "
             "`Dataset.map` or in a `keras_tfdata_patch.Transform`."
