@@ -87,12 +87,7 @@ def _state_of(
     if not other_state(reading.stage.nodes()):
         policy = tf.data.experimental.ExternalStatePolicy.IGNORE.value
     instance = reading.instance
-    if instance is None:
-        return original(iterator, policy)
-    lacks_prefetch = (
-        reading.stage.stores_prefetch and instance.purpose is Purpose.ITERATOR
-    )
-    if not (instance.places or lacks_prefetch):
+    if instance is None or not (instance.places or instance.lacks_prefetch):
         return original(iterator, policy)
     before, after = None, instance.get_positions()
     while before != after:  # A thread that fills a buffer has begun another pass.

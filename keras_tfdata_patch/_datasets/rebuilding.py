@@ -111,6 +111,8 @@ class Rebuilt:
         self.stream_uses: list[StreamUse] = []
         self.shuffles: dict[Stage, shuffles.Shuffle] = {}
         self._is_old = purpose in (Purpose.ITERATOR_0_1, Purpose.ITERATOR_0_2)
+        #: Earlier releases kept every `prefetch`, and their checkpoints need them.
+        self.lacks_prefetch = stage.stores_prefetch and purpose is Purpose.ITERATOR
         self._is_exported = False
         self._shards = frozenset() if self._is_old else stage.shards
         self._numbering = stage.contents.numbering
@@ -187,9 +189,8 @@ class Rebuilt:
             if name in whole:
                 inner = replace(inner, passes_per_fill=0)
             given[name] = yield self._make(value, inner, None if is_key_zip else stage)
-        if stage.kind == "prefetch" and place.is_stored:
-            if self.purpose is Purpose.ITERATOR:
-                return given["input_dataset"]
+        if self.lacks_prefetch and place.is_stored and stage.kind == "prefetch":
+            return given["input_dataset"]
         if stage.name == "snapshot_dataset_v2" and stage.varies:
             number = snapshot_hash(stage)
             if place.stored_number:
@@ -206,10 +207,8 @@ class Rebuilt:
             return {}
         if stage not in self.shuffles:
             read, unread = (passes[stage] for passes in self._passes)
-            if place.is_exported or self.purpose in (
-                Purpose.STATELESS,
-                Purpose.SERVICE,
-            ):
+            has_no_iterator = self.purpose in (Purpose.STATELESS, Purpose.SERVICE)
+            if place.is_exported or has_no_iterator:
                 read = math.inf  # No position reaches it, but a seed does.
             self._shuffle_places.append(place)
             self.shuffles[stage] = shuffles.Shuffle(

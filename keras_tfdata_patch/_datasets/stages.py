@@ -65,7 +65,7 @@ class Stage:
         self.stores_prefetch: bool = any(x.stores_prefetch for x in self.inputs) or (
             self.has_prefetch and self.kind in ("cache", "snapshot")
         )
-        #: Its readers need copies of it, or of weights that are refreshed or checked.
+        #: It draws, shuffles, reads layers or weights, or has `stores_prefetch`.
         self.is_ours: bool = bool(self.leaves or self.stores_prefetch) or (
             self.reshuffles or any(x.is_ours for x in self.inputs)
         )

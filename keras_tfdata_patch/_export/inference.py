@@ -13,7 +13,7 @@ from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._thread_values import ThreadValue
 
-#: Each layer is called with `training=False`, unless its caller says otherwise.
+#: While it is true, a layer gets `training=False` unless its caller says otherwise.
 is_exporting = ThreadValue(False)
 
 

@@ -52,7 +52,7 @@ def spec_of(element: Nest, leaves: list[Tensor], shapes: Sequence[Any]) -> Nest:
 
 
 def to_array(output: Any) -> Any:
-    """Returns a copy that the caller may write to, since `output` may be a weight."""
+    """Copies a tensor into an array, so that writing to it cannot change a weight."""
     if not isinstance(output, tf.Tensor):
         return output  # `None`, or a ragged or sparse tensor.
     if output.dtype == tf.string or output.shape.num_elements() < 2**15:

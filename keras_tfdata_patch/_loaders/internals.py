@@ -9,7 +9,10 @@ nest = resolve("tensorflow.python.data.util.nest")
 NoneTensorSpec = resolve("tensorflow.python.framework.none_tensor:NoneTensorSpec")
 execute = resolve("tensorflow.python.eager.execute:execute")
 eager_context = resolve("tensorflow.python.eager.context:context")
-require_attributes({"tensorflow.python.framework.ops:EagerTensor": "_numpy"})
 require_attributes(
-    {"keras:Layer": "_check_super_called", "keras:Layer.get_config": "_is_default"}
+    {
+        "keras:Layer": "_check_super_called",
+        "keras:Layer.get_config": "_is_default",
+        "tensorflow.python.framework.ops:EagerTensor": "_numpy",
+    }
 )

@@ -48,7 +48,7 @@ class Reader:
         self._small: dict[Hashable, list[Value]] = {}
 
     def read(self, ops: Sequence[Op], outputs: Sequence[Tensor]) -> Block:
-        """Returns the block of `ops`, in the order that `needed` gives them."""
+        """Returns the block of `ops`. Each op must come after those that it reads."""
         staying = {producer for op in ops for producer in op.control_inputs}
         for op in ops:
             if op.type == "Placeholder" or self._is_huge_constant(op):

@@ -29,7 +29,7 @@ PIXEL_LAYERS = {
     "saturation": lambda: layers.RandomSaturation((0.9, 0.9)),
     "posterization": lambda: layers.RandomPosterization(3),
     "solarization": lambda: layers.Solarization((0.1, 0.1), (0.5, 0.5)),
-    "equalization": lambda: layers.Equalization(bins=16),
+    "equalization": lambda: layers.Equalization(),
     "small crop": lambda: layers.RandomCrop(8, 4),
     "centre": lambda: layers.CenterCrop(3, 4),
     "resizing": lambda: layers.Resizing(5, 7),

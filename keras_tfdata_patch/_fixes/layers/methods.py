@@ -41,7 +41,7 @@ def method_patch(
         like_eager: The fix changes no result of the eager call.
         needed: False if this release of Keras can do without it.
         in_data_layers: The fix uses only `keras.ops`, and also runs natively inside
-            a `DataLayer`.
+            a `DataLayer`, unless `samples` has marked the layer `has_native_boxes`.
     """
 
     @functools.wraps(fix)

@@ -35,8 +35,8 @@ def _lookup_tables(counts: Tensor) -> Tensor:
     return tf.cast(tf.round(levels), tf.float32)
 
 
-def _image_by_image(function: Function, images: TensorLike) -> Any:
-    """Natively applies a function that keeps an image's shape and dtype."""
+def _map_natively(function: Function, images: TensorLike) -> Any:
+    """Calls `function` on each image. It must keep the image's shape and dtype."""
     if internals.in_symbolic_scope() or images.shape[0] == 0:
         return images
     if native.is_tracer(images):  # A Python loop would be compiled once per image.
@@ -52,7 +52,7 @@ def equalize(
     training: Any = True,
 ) -> Any:
     if keras.backend.backend() != "tensorflow":
-        return _image_by_image(lambda x: original(layer, x[None], None)[0], images)
+        return _map_natively(lambda x: original(layer, x[None], None)[0], images)
     batch, restore = layout.as_batch(as_tensor(images), layer.data_format)
     batch = _rescale(tf.cast(batch, tf.float32), layer.value_range, (0, 255))
     count, _, _, channels = shape_of(batch)

@@ -73,7 +73,11 @@ def _call(original: Function, layer: Layer, sample: Nest, training: Any) -> Any:
 def _call_natively(
     original: Function, layer: Layer, sample: Nest, training: Any
 ) -> Any:
-    """Runs a layer inside a `DataLayer`, where only Keras's code can move a point."""
+    """Runs one of Keras's image layers on the native backend, inside a `DataLayer`.
+
+    Our code for boxes and keypoints needs TensorFlow. So keypoints are refused, and
+    a sample with boxes gets Keras's own flips and crops, which its boxes follow.
+    """
     has_points = _POINTS in sample and not internals.in_symbolic_scope()
     if has_points and annotations.moves_pixels(layer, training):
         raise NotImplementedError(
@@ -81,7 +85,7 @@ def _call_natively(
             "`Dataset.map` or in a `keras_tfdata_patch.Transform`."
         )
     if _BOXES in sample and is_one_of(layer, "CenterCrop RandomCrop RandomFlip"):
-        layer = StandIn(layer, has_native_boxes=True)  # The pixels must go with them.
+        layer = StandIn(layer, has_native_boxes=True)
     images = keras.ops.cast(sample["images"], layer.compute_dtype)
     on_dense = functools.partial(original, layer, training=training)
     return _call_with_masks(on_dense, layer, sample | {"images": images})
