@@ -68,10 +68,11 @@ native_to_numpy = resolve(f"{_native_core}:convert_to_numpy")
 
 _PREPROCESSING = "keras.src.layers.preprocessing"
 KerasDataLayer = resolve(DATA_LAYER)
-ImageLayer = resolve(
-    "keras.src.layers.preprocessing.image_preprocessing."
-    "base_image_preprocessing_layer:BaseImagePreprocessingLayer"
+IMAGE_LAYER = (
+    f"{_PREPROCESSING}.image_preprocessing.base_image_preprocessing_layer"
+    ":BaseImagePreprocessingLayer"
 )
+ImageLayer = resolve(IMAGE_LAYER)
 FeatureConcatenation = resolve(f"{_PREPROCESSING}.feature_space:TFDConcat")
 get_global_attribute = resolve(
     "keras.src.backend.common.global_state:get_global_attribute"

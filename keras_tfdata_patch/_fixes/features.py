@@ -16,20 +16,17 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Tensor, TensorLike
 from keras_tfdata_patch._dispatch import context, tensors
-from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._fixes.layers.methods import StandIn
+from keras_tfdata_patch._fixes.registry import PATCHES, patches
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._operators import dtypes
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._patching import Function, Patch
 
 LAYERS = (
     keras.layers.Discretization,
     keras.layers.Normalization,
     keras.layers.Rescaling,
 )
-
-
-def _has_64_bits(inputs: TensorLike) -> bool:
-    return dtypes.is_64_bit(inputs) and context.in_non_native_graph()
 
 
 def _reads_64_bits(layer: Layer) -> bool:
@@ -53,17 +50,19 @@ def _leave_casting_to_call(_: None) -> property:
     return property(get, set_)
 
 
-@around
+@patches("keras.layers:Rescaling", "call")
 def _rescale(original: Function, layer: Layer, inputs: TensorLike) -> Any:
-    if not _has_64_bits(inputs):
+    """A 64-bit feature must keep its bits until it is scaled."""
+    if not dtypes.is_64_bit(inputs):
         return original(layer, inputs)
     outputs = original(StandIn(layer, compute_dtype="float64"), inputs)
     return tf.cast(outputs, layer.compute_dtype)
 
 
-@around
+@patches("keras.layers:Normalization", "call")
 def _normalize(original: Function, layer: Layer, inputs: TensorLike) -> Any:
-    if not _has_64_bits(inputs):
+    """A 64-bit feature must keep its bits until its mean is taken off."""
+    if not dtypes.is_64_bit(inputs):
         return original(layer, inputs)
 
     def convert_weight(weight: Any) -> Tensor:
@@ -90,9 +89,9 @@ def _features_of(batch: Any) -> Any:
     return tensors.to_numpy(x) if tensors.is_foreign(x) else np.asarray(x)
 
 
-@around
+@patches("keras.layers:Normalization", "adapt", when=None)
 def _adapt(original: Function, layer: Layer, data: Any) -> None:
-    """Computes the mean and the variance of 64-bit batches in 64 bits."""
+    """In float32, the variance of timestamps is mostly rounding."""
     if isinstance(data, tf.data.Dataset):
         spec = data.element_spec
         spec = spec[0] if isinstance(spec, tuple) else spec
@@ -125,56 +124,35 @@ def _adapt(original: Function, layer: Layer, data: Any) -> None:
     layer.finalize_state()
 
 
-@around
+@patches("keras.layers:Discretization", "call")
 def _discretize(original: Function, layer: Layer, inputs: TensorLike) -> Any:
-    # `adapt` takes its edges from values in float32. A value that was an edge then
-    # must be rounded alike, or it may fall into the bin below.
-    if _has_64_bits(inputs) and inputs.dtype.is_floating and layer.num_bins:
+    """`adapt` takes its edges in float32, so a value must be rounded alike.
+
+    Otherwise one that was an edge may fall into the bin below.
+    """
+    if dtypes.is_64_bit(inputs) and inputs.dtype.is_floating and layer.num_bins:
         inputs = tf.cast(inputs, tf.float32)
     return original(layer, inputs)
 
 
-@around
+@patches("keras:Sequential", "call")
 def _call_in_turn(
     original: Function, model: Layer, inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """Calls a `Sequential` without the float32 `Input` that it has made itself."""
-    if _has_64_bits(inputs) and _reads_64_bits(model) and model._functional:
+    """The float32 `Input` that it has made itself would cut a 64-bit feature."""
+    if dtypes.is_64_bit(inputs) and _reads_64_bits(model) and model._functional:
         if inputs.shape.rank == len(model.inputs[0].shape):
             model = StandIn(model, _functional=None)
     return original(model, inputs, *args, **kwargs)
 
 
-_CALLS = {
-    "keras:Sequential": _call_in_turn,
-    "keras.layers:Discretization": _discretize,
-    "keras.layers:Normalization": _normalize,
-    "keras.layers:Rescaling": _rescale,
-}
-
-PATCHES = (
+PATCHES.append(
     Patch(
-        "keras.layers:Normalization",
-        "adapt",
-        _adapt,
-        reason="In float32, the variance of timestamps is mostly rounding.",
-    ),
-    Patch(
-        tuple(_CALLS),
+        ("keras:Sequential", *(f"keras.layers:{x.__name__}" for x in LAYERS)),
         "autocast",
         _leave_casting_to_call,
         reason="A float64 feature would be cut to 32 bits before `call` sees it.",
         while_tracing=True,
         adds=True,
-    ),
-    *(
-        Patch(
-            layer,
-            "call",
-            call,
-            reason="A 64-bit feature must keep its bits until it is scaled or binned.",
-            while_tracing=True,
-        )
-        for layer, call in _CALLS.items()
-    ),
+    )
 )

@@ -7,7 +7,6 @@ from typing import Any
 
 from keras_tfdata_patch._patching import resolve
 
-IMAGE_LAYERS = "keras.src.layers.preprocessing.image_preprocessing"
 IMAGE_OPS = "keras.src.ops.image"
 #: The attributes that are checked before the fixes of a class are installed.
 NEEDS = {

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import TensorLike
 from keras_tfdata_patch._dispatch import context
-from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._fixes.registry import fixes, patches
 from keras_tfdata_patch._graph_helpers import (
     arguments_of,
     as_tensor,
@@ -15,16 +15,18 @@ from keras_tfdata_patch._graph_helpers import (
     shape_of,
 )
 from keras_tfdata_patch._operators.dtypes import promoted
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._patching import Function
 
 _NO_HALVES = ("cholesky_inverse", "det", "solve_triangular")
 
 
-@around
-def allow_unknown_sizes(original: Function, *matrices: Any) -> None:
+@patches(
+    "keras.src.ops.linalg", ("_assert_square", "_assert_a_b_compat"), context.routing
+)
+def _allow_unknown_sizes(original: Function, *matrices: Any) -> None:
     """Keras's shape checks take an unknown size for a wrong one."""
     # TensorFlow's kernels make the same checks when the graph runs.
-    if not (context.routing() and any(None in tuple(x.shape) for x in matrices)):
+    if not any(None in tuple(x.shape) for x in matrices):
         original(*matrices)
 
 
@@ -87,14 +89,3 @@ def _decompose(original: Function, *args: Any, **kwargs: Any) -> Any:
         return original(**given)
     given |= {name: tf.cast(given[name], tf.float32) for name in names}
     return tf.cast(original(**given), dtype)
-
-
-PATCHES = (
-    Patch(
-        "keras.src.ops.linalg",
-        ("_assert_square", "_assert_a_b_compat"),
-        allow_unknown_sizes,
-        reason="It takes an unknown size for a wrong one.",
-        while_tracing=True,
-    ),
-)

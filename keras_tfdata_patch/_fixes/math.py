@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import TensorLike
 from keras_tfdata_patch._dispatch import context
-from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._fixes.registry import fixes, patches
 from keras_tfdata_patch._graph_helpers import as_tensor
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._patching import Function
 
 
 @fixes("math", "segment_max", "segment_min", "segment_prod", "segment_sum")
@@ -58,20 +58,7 @@ def _cdist(original: Function, x: TensorLike, y: TensorLike) -> Any:
     )
 
 
-@around
-def call_view_as_complex(original: Function, operation: Any, x: TensorLike) -> Any:
-    """`ViewAsComplex.call` multiplies a float by `1j`, which TensorFlow refuses."""
-    if context.routing() and tf.is_tensor(x):
-        return keras.ops.view_as_complex(x)
-    return original(operation, x)
-
-
-PATCHES = (
-    Patch(
-        "keras.src.ops.math:ViewAsComplex",
-        "call",
-        call_view_as_complex,
-        reason="As a node it multiplies a float by `1j`, which TensorFlow refuses.",
-        while_tracing=True,
-    ),
-)
+@patches("keras.src.ops.math:ViewAsComplex", "call", context.routing)
+def _view_as_complex(original: Function, operation: Any, x: TensorLike) -> Any:
+    """As a node it multiplies a float by `1j`, which TensorFlow refuses."""
+    return keras.ops.view_as_complex(x) if tf.is_tensor(x) else original(operation, x)

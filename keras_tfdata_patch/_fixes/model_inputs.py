@@ -10,9 +10,9 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Tensor
-from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes import features
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._fixes.registry import patches
+from keras_tfdata_patch._patching import Function
 
 
 def _takes_quantities(layer: Any) -> bool:
@@ -51,10 +51,9 @@ def _assert_unchanged(model: Layer, x: Tensor, dtype: str) -> Any:
     return tf.raw_ops.Assert(condition=tf.reduce_all(is_same), data=[message])
 
 
-@around
+@patches("keras.src.models.functional:Functional", "_convert_inputs_to_tensors")
 def _convert_inputs(original: Function, model: Layer, flat_inputs: list[Any]) -> Any:
-    if not context.in_non_native_graph():
-        return original(model, flat_inputs)
+    """A model would round or wrap a large id as it casts it for its `Input`."""
     checks = [
         _assert_unchanged(model, x, declared.dtype)
         for x, declared in zip(flat_inputs, model._inputs, strict=False)
@@ -62,14 +61,3 @@ def _convert_inputs(original: Function, model: Layer, flat_inputs: list[Any]) ->
     ]
     with tf.control_dependencies(checks):
         return original(model, flat_inputs)
-
-
-PATCHES = (
-    Patch(
-        "keras.src.models.functional:Functional",
-        "_convert_inputs_to_tensors",
-        _convert_inputs,
-        reason="A model would round or wrap a large id as it casts it for its `Input`.",
-        while_tracing=True,
-    ),
-)

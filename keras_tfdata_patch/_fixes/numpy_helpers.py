@@ -6,30 +6,21 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch import _known_code
 from keras_tfdata_patch._aliases import DType, Tensor, TensorLike
-from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._fixes import python_calls
-from keras_tfdata_patch._graph_helpers import after_check, arguments_of, as_tensor
+from keras_tfdata_patch._fixes.registry import on_graph_tensors, patches
+from keras_tfdata_patch._graph_helpers import after_check, as_tensor
 from keras_tfdata_patch._graph_helpers import ragged_rows as rows
-from keras_tfdata_patch._patching import Function, Patch, Replacer, around
+from keras_tfdata_patch._patching import Function
 
 
-def _in_graph(version: Function) -> Replacer:
-    """Calls `version(original, **arguments)` if the first one is of the graph."""
-
-    def call(original: Function, *args: Any, **kwargs: Any) -> Any:
-        if not context.in_non_native_graph():
-            return original(*args, **kwargs)
-        given = arguments_of(original, *args, **kwargs)
-        if not any(map(tensors.is_graph_value, tensors.leaves(given))):
-            return original(*args, **kwargs)
-        with scopes.pipeline_device():
-            return version(original, **tensors.map_leaves(tensors.to_tensorflow, given))
-
-    return around(call)
+def _fixes_helper(fix: Function) -> Function:
+    """Registers `fix` for the function in `keras.utils` that has its name."""
+    name = fix.__name__.lstrip("_")
+    return patches("keras.utils", name, in_place=True)(on_graph_tensors(fix))
 
 
+@_fixes_helper
 def _pad_sequences(
     _: Function,
     sequences: Any,
@@ -39,6 +30,7 @@ def _pad_sequences(
     truncating: str,
     value: Any,
 ) -> Tensor:
+    """Keras loops over the rows in Python."""
     for name, side in {"padding": padding, "truncating": truncating}.items():
         if side not in ("pre", "post"):
             raise ValueError(f'`{name}` must be "pre" or "post". Received: {side!r}')
@@ -109,7 +101,9 @@ def _as_dtype(x: TensorLike, dtype: DType) -> Tensor:
     return after_check(tf.Assert(fits, [message]), cast)
 
 
+@_fixes_helper
 def _img_to_array(_: Function, img: Any, data_format: Any, dtype: Any) -> Tensor:
+    """Keras converts the image with NumPy."""
     data_format = (data_format or keras.config.image_data_format()).lower()
     if data_format not in ("channels_first", "channels_last"):
         raise ValueError(f"Unknown `data_format`: {data_format!r}")
@@ -120,8 +114,9 @@ def _img_to_array(_: Function, img: Any, data_format: Any, dtype: Any) -> Tensor
     return image if data_format == "channels_last" else tf.transpose(image, [2, 0, 1])
 
 
+@_fixes_helper
 def _load_img(original: Function, path: Any, **options: Any) -> Tensor:
-    """Gives the pixels, since no graph can hold an image of Pillow's."""
+    """Keras needs a Python string, and returns a Pillow image, which no graph has."""
     channels = {"rgb": [3], "rgba": [4]}.get(options["color_mode"], [])
     dtype = tf.uint8 if channels else tf.int32  # Gray images may have 16 bits.
     pixels = python_calls.run(
@@ -133,13 +128,16 @@ def _load_img(original: Function, path: Any, **options: Any) -> Tensor:
     return tf.ensure_shape(pixels, [*(options["target_size"] or [None] * 2), *channels])
 
 
+@_fixes_helper
 def _array_to_img(_: Function, **arguments: Any) -> NoReturn:
+    """Keras's error would name no way out."""
     raise TypeError(
         "`array_to_img` and `save_img` need an image of Pillow's, which a graph cannot "
         "hold. Call them on what the dataset yields, or write `tf.io.encode_png`."
     )
 
 
+@_fixes_helper
 def _to_categorical(original: Function, x: Any, num_classes: Any) -> Any:
     """For tensors, Keras neither counts the classes nor takes floats."""
     x = as_tensor(x)
@@ -149,23 +147,3 @@ def _to_categorical(original: Function, x: Any, num_classes: Any) -> Any:
     if tf.is_tensor(num_classes):
         num_classes = tf.cast(num_classes, tf.int32)
     return original(x, num_classes)
-
-
-PATCHES = tuple(
-    Patch(
-        "keras.utils",
-        version.__name__.lstrip("_"),
-        _in_graph(version),
-        reason=reason,
-        while_tracing=True,
-        in_place=True,
-        replaces=_known_code.replaces(version),
-    )
-    for version, reason in (
-        (_pad_sequences, "It loops over the rows in Python."),
-        (_img_to_array, "It converts the image with NumPy."),
-        (_array_to_img, "Its error would name no way out."),
-        (_load_img, "It needs the path as a Python string."),
-        (_to_categorical, "It does less for tensors than arrays."),
-    )
-)

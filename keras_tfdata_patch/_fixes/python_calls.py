@@ -11,8 +11,9 @@ from keras_tfdata_patch._aliases import Layer, Tensor, TensorLike
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._dispatch import context, tensors
 from keras_tfdata_patch._dispatch.context import Topic
-from keras_tfdata_patch._fixes.layers.stand_in import StandIn
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._fixes.layers.methods import StandIn
+from keras_tfdata_patch._fixes.registry import patches
+from keras_tfdata_patch._patching import Function
 
 
 def run(name: str, function: Function, argument: Tensor, dtypes: Any) -> Any:
@@ -28,11 +29,9 @@ def run(name: str, function: Function, argument: Tensor, dtypes: Any) -> Any:
     return tf.numpy_function(function, [argument], dtypes, stateful=False)
 
 
-@around
-def preprocess(original: Function, layer: Layer, inputs: TensorLike) -> Any:
-    """Lets `standardize` and `split` be functions that are written in NumPy."""
-    if not context.in_non_native_graph():
-        return original(layer, inputs)
+@patches("keras.layers:TextVectorization", "_preprocess")
+def _preprocess(original: Function, layer: Layer, inputs: TensorLike) -> Any:
+    """Keras would hand graph tensors to a `standardize` or `split` written in NumPy."""
     callables = {
         f"_{name}": functools.partial(_call, layer, function, in_python)
         for name, function, in_python in (
@@ -105,14 +104,3 @@ def _split(layer: Layer, function: Function, texts: Tensor) -> Any:
     return tf.RaggedTensor.from_row_lengths(
         tokens, tf.ensure_shape(lengths, texts.shape)
     )
-
-
-PATCHES = (
-    Patch(
-        "keras.layers:TextVectorization",
-        "_preprocess",
-        preprocess,
-        reason="It would hand graph tensors to callables that are written in NumPy.",
-        while_tracing=True,
-    ),
-)

@@ -1,8 +1,10 @@
-"""Which function stands in for each op of Keras's TensorFlow backend.
+"""Which function stands in for each faulty function of Keras.
 
-An op has at most one fix. It takes Keras's function, and hands over to it whatever
-that gets right. A fix that never does so names it `_`, and is used only if Keras's
-code is one that it was written against.
+A function has at most one fix, whose docstring names the fault. A fix takes Keras's
+function, and hands over to it whatever that gets right. One that never does so names
+it `_`, and is used only if Keras's code is one that it was written against. The ops of
+the TensorFlow backend are registered with `fixes`, and need no patch of their own.
+All else is registered with `patches`.
 
 A fix for an error, or for a result that lost information, applies everywhere.
 On the TensorFlow backend, a fix for an answer that is `wrong_by_numpy` leaves the
@@ -12,16 +14,19 @@ It is off on the TensorFlow backend, where the old answer is the model's.
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from keras_tfdata_patch import _known_code
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
-from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._dispatch import context, hooks, scopes, tensors
 from keras_tfdata_patch._dispatch.context import Topic
+from keras_tfdata_patch._graph_helpers import arguments_of
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, MissingTargetError, around
+from keras_tfdata_patch._patching import Function, MissingTargetError, Patch, around
 
+PATCHES: list[Patch] = []
 _fixes: dict[Function, Function] = {}
 #: What makes an op of an older release work as the newest does. Its fix gets that.
 _upgrades: dict[Function, Function] = {}
@@ -39,9 +44,12 @@ def fixed(op: Function) -> Function:
     return result
 
 
-@around
-def call_fixed(original: Function, op: Function, args: Any, kwargs: Any) -> Any:
-    return original(fixed(op) if op in _fixes or op in _upgrades else op, args, kwargs)
+def _only(when: Callable[[], bool], fix: Function) -> Function:
+    @functools.wraps(fix)
+    def guarded(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        return fix(original, *args, **kwargs) if when() else original(*args, **kwargs)
+
+    return guarded
 
 
 def fixes(
@@ -55,11 +63,7 @@ def fixes(
     table = _upgrades if is_upgrade else _fixes
 
     def register(fix: Function) -> Function:
-        def outside_models(original: Function, *args: Any, **kwargs: Any) -> Any:
-            if context.in_non_native_graph():
-                return fix(original, *args, **kwargs)
-            return original(*args, **kwargs)
-
+        outside_models = _only(context.in_non_native_graph, fix)
         for name in names:
             try:
                 op = tensorflow_op(family, name)
@@ -73,6 +77,54 @@ def fixes(
         return fix
 
     return register
+
+
+def patches(
+    owner: str | tuple[str, ...],
+    attribute: str | tuple[str, ...],
+    when: Callable[[], bool] | None = context.in_non_native_graph,
+    **options: Any,
+) -> Callable[[Function], Function]:
+    """Adds a `Patch`, with `options`, that calls `fix(original, ...)` in a trace.
+
+    Unless `when()` is true, Keras's function runs alone. With `when=None` the fix
+    always runs, also outside a trace.
+    """
+
+    def register(fix: Function) -> Function:
+        replace = around(_only(when, fix) if when else fix)
+        row = {"while_tracing": bool(when), "replaces": _known_code.replaces(fix)}
+        PATCHES.append(Patch(owner, attribute, replace, fault_of(fix), **row | options))
+        return fix
+
+    return register
+
+
+def on_graph_tensors(fix: Function) -> Function:
+    """Gives `fix` all arguments by name, if one is a graph tensor, as an op's fix has.
+
+    It is for a function that is written above the backends, and so is not routed.
+    """
+
+    def call(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        given = arguments_of(original, *args, **kwargs)
+        if not any(map(tensors.is_graph_value, tensors.leaves(given))):
+            return original(*args, **kwargs)
+        with scopes.pipeline_device():
+            return fix(original, **tensors.map_leaves(tensors.to_tensorflow, given))
+
+    return functools.wraps(fix)(call)
+
+
+def fault_of(fix: Function) -> str:
+    """Returns the first paragraph of the docstring of `fix`, as one line."""
+    return (inspect.getdoc(fix) or "").partition("\n\n")[0].replace("\n", " ")
+
+
+@patches(*hooks.CALL_OP, when=None)
+def _call_fixed(original: Function, op: Function, args: Any, kwargs: Any) -> Any:
+    """Many of TensorFlow's ops fail at unknown sizes, or are wrong."""
+    return original(fixed(op) if op in _fixes or op in _upgrades else op, args, kwargs)
 
 
 def note_mend(name: str, fault: str) -> None:

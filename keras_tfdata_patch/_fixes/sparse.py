@@ -5,9 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Tensor
-from keras_tfdata_patch._dispatch import context
+from keras_tfdata_patch._fixes.layers.methods import fixes_method
 from keras_tfdata_patch._fixes.registry import fixes
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._patching import Function
+
+_ENCODERS = "CategoryEncoding Hashing IntegerLookup StringLookup"
 
 
 @fixes("nn", "one_hot")
@@ -56,11 +58,9 @@ def _at_entries_of(sparse: Any, dense: Tensor) -> Any:
     return sparse.with_values(tf.gather_nd(dense, sparse.indices[:, -rank:]))
 
 
-@around
+@fixes_method(_ENCODERS, "call", like_eager=True)
 def _encode_column(original: Function, layer: Layer, inputs: Any) -> Any:
-    """Gives an encoder the rows of a parsed column in the form that it can count."""
-    if not context.in_non_native_graph():
-        return original(layer, inputs)
+    """They refuse the columns of `VarLenFeature` and `RaggedFeature`."""
     if isinstance(inputs, tf.SparseTensor):
         if layer.output_mode == "int":
             return inputs.with_values(original(layer, inputs.values))
@@ -73,15 +73,3 @@ def _encode_column(original: Function, layer: Layer, inputs: Any) -> Any:
     if counts and isinstance(inputs, tf.RaggedTensor):
         inputs = inputs.with_row_splits_dtype(tf.int64)
     return original(layer, inputs)
-
-
-_ENCODERS = "CategoryEncoding Hashing IntegerLookup StringLookup"
-PATCHES = (
-    Patch(
-        tuple(f"keras.layers:{name}" for name in _ENCODERS.split()),
-        "call",
-        _encode_column,
-        reason="They refuse the columns of `VarLenFeature` and `RaggedFeature`.",
-        while_tracing=True,
-    ),
-)

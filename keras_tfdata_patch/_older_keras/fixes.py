@@ -11,9 +11,8 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import Layer, Tensor, TensorLike
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.layers.geometry import WARPS, steps_of
-from keras_tfdata_patch._fixes.layers.methods import method_patch
-from keras_tfdata_patch._fixes.layers.stand_in import StandIn
-from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._fixes.layers.methods import StandIn, fixes_method, transforms
+from keras_tfdata_patch._fixes.registry import fixes, patches
 from keras_tfdata_patch._graph_helpers import (
     arguments_of,
     as_tensor,
@@ -29,7 +28,7 @@ from keras_tfdata_patch._older_keras import (
 )
 from keras_tfdata_patch._operators import dtypes
 from keras_tfdata_patch._operators.dtypes import promoted
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._patching import Function
 
 
 def _fixes_older(*names: str, family: str = "numpy") -> Callable[[Function], Function]:
@@ -214,14 +213,15 @@ def _pad_with_pixels(original: Function, *args: Any, **kwargs: Any) -> Any:
     return original(**given)
 
 
-def _warp_masks(
-    _: Function,
-    layer: Layer,
-    segmentation_masks: TensorLike,
-    transformation: Any = None,
-    training: Any = True,
-) -> Any:
-    masks = as_tensor(segmentation_masks)
+@transforms(
+    f"{WARPS} RandAugment Resizing",
+    "segmentation_masks",
+    at_inference=True,
+    needed=BLENDS_MASKS,
+)
+def _warp_masks(layer: Layer, masks: Any, transformation: Any, training: Any) -> Any:
+    """It treats masks as it does images, which makes up class ids."""
+    masks = as_tensor(masks)
     if not isinstance(layer, keras.layers.RandAugment):
         dtype = masks.dtype.name
         nearest = StandIn(layer, interpolation="nearest", compute_dtype=dtype)
@@ -234,7 +234,9 @@ def _warp_masks(
     return masks
 
 
+@fixes_method("Flatten", "call", like_eager=True, needed=FLATTENS_STATICALLY)
 def _flatten(original: Function, layer: Layer, inputs: TensorLike) -> Any:
+    """It fails if the batch size and another size are both unknown."""
     if not tf.is_symbolic_tensor(inputs) or None not in inputs.shape[1:].as_list():
         return original(layer, inputs)
     if layer.data_format == "channels_first":
@@ -242,32 +244,7 @@ def _flatten(original: Function, layer: Layer, inputs: TensorLike) -> Any:
     return tf.reshape(inputs, [shape_of(inputs)[0], -1])
 
 
-@around
+@patches("keras.layers:CategoryEncoding", "get_config", None, needed=LEAVES_OUT_SPARSE)
 def _save_sparse(original: Function, layer: Layer) -> dict[str, Any]:
+    """It leaves `sparse` out."""
     return {**original(layer), "sparse": layer.sparse}
-
-
-PATCHES = (
-    method_patch(
-        f"{WARPS} RandAugment Resizing",
-        "transform_segmentation_masks",
-        _warp_masks,
-        "It treats masks as it does images, which makes up class ids.",
-        needed=BLENDS_MASKS,
-    ),
-    method_patch(
-        "Flatten",
-        "call",
-        _flatten,
-        "It fails if the batch size and another size are both unknown.",
-        like_eager=True,
-        needed=FLATTENS_STATICALLY,
-    ),
-    Patch(
-        "keras.layers:CategoryEncoding",
-        "get_config",
-        _save_sparse,
-        reason="It leaves `sparse` out.",
-        needed=LEAVES_OUT_SPARSE,
-    ),
-)

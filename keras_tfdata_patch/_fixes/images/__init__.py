@@ -1,5 +1,1 @@
 """Faults in the image functions."""
-
-from keras_tfdata_patch._fixes.images import colors, pixels, warps, windows  # noqa: F401
-
-PATCHES = windows.PATCHES

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import DType, Tensor, TensorLike
 from keras_tfdata_patch._fixes.images import layout
-from keras_tfdata_patch._fixes.registry import fixes
+from keras_tfdata_patch._fixes.registry import fixes, note_mend, patches
 from keras_tfdata_patch._graph_helpers import arguments_of, as_tensor
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
@@ -75,3 +76,12 @@ def _edges(original: Function, images: TensorLike, *args: Any, **kwargs: Any) ->
     if not images.dtype.is_floating:
         images = tf.cast(images, tf.float32)
     return original(images, *args, **kwargs)
+
+
+@patches("keras.src.applications.imagenet_utils", "_preprocess_tensor_input")
+def _preprocess_floats(original: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """`preprocess_input` casts the mean to uint8, so that the pixels wrap around."""
+    if tf.is_tensor(x) and x.dtype.is_integer:
+        note_mend("preprocess_input", "It adds the mean as integers.")
+        x = tf.cast(x, keras.config.floatx())  # As Keras does for an array.
+    return original(x, *args, **kwargs)

@@ -3,6 +3,7 @@
 These ops are written above the backends, so their fixes are patches.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,39 +12,34 @@ import tensorflow as tf
 
 from keras_tfdata_patch import _older_keras
 from keras_tfdata_patch._aliases import Tensor, TensorLike
-from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.internals import IMAGE_OPS, has_image_op
+from keras_tfdata_patch._fixes.registry import on_graph_tensors, patches
 from keras_tfdata_patch._graph_helpers import (
     after_check,
-    arguments_of,
     as_tensor,
     shape_of,
 )
 from keras_tfdata_patch._graph_helpers import ragged_images as ragged
-from keras_tfdata_patch._patching import Function, Patch, Replacer, around
+from keras_tfdata_patch._patching import Function
 
 _SIDES = (("top", "bottom", "height"), ("left", "right", "width"))
+_SIZE_FROM_GRID = "_infer_output_size_valid"
 
 
-def _in_graph(fix: Function) -> Replacer:
-    """Applies `fix(original, arguments)` to graph tensors, ragged ones included."""
+def _on_dense_images(fix: Function) -> Function:
+    """Calls `fix(original, arguments)` for graph tensors, ragged ones included."""
 
-    def call(original: Function, *args: Any, **kwargs: Any) -> Any:
-        leaves = tensors.leaves((args, kwargs)) if context.in_non_native_graph() else ()
-        if not any(map(tensors.is_graph_value, leaves)):
-            return original(*args, **kwargs)
-
-        def on_dense(_: Function, **given: Any) -> Any:
+    def call(original: Function, **given: Any) -> Any:
+        @functools.wraps(original)
+        def on_dense(**given: Any) -> Any:
             first = next(iter(given))
             return fix(original, given | {first: as_tensor(given[first])})
 
-        given = arguments_of(original, *args, **kwargs)
-        with scopes.pipeline_device():
-            given = tensors.map_leaves(tensors.to_tensorflow, given)
-            return ragged.image_by_image(around(on_dense)(original), **given)
+        return ragged.image_by_image(on_dense, **given)
 
-    return around(call)
+    call.__doc__ = fix.__doc__
+    return on_graph_tensors(call)
 
 
 def _not_negative(value: TensorLike, name: str) -> Any:
@@ -85,7 +81,10 @@ def _with_size(images: Tensor, data_format: str | None, size: Sequence[Any]) -> 
     return tf.ensure_shape(images, layout.per_axis(images, data_format, known, None))
 
 
+@patches(IMAGE_OPS, "_crop_images")
+@_on_dense_images
 def _crop(original: Function, given: dict[str, Any]) -> Any:
+    """Keras tests offsets and sizes with a Python `if`."""
     if (margins := _margins(given, "cropping")) is None:
         return original(**given)
     images, data_format = given["images"], given["data_format"]
@@ -93,7 +92,10 @@ def _crop(original: Function, given: dict[str, Any]) -> Any:
     return layout.window_of(images, data_format, start, size)
 
 
+@patches(IMAGE_OPS, "_pad_images")
+@_on_dense_images
 def _pad(original: Function, given: dict[str, Any]) -> Any:
+    """Keras tests paddings with a Python `if`."""
     if (margins := _margins(given, "padding")) is None:
         return original(**given)
     images, data_format = given["images"], given["data_format"]
@@ -102,8 +104,12 @@ def _pad(original: Function, given: dict[str, Any]) -> Any:
     return _with_size(padded, data_format, [target for *_, target in margins])
 
 
-def _patches(original: Function, given: dict[str, Any]) -> Any:
-    """Gathers the patches, where Keras convolves with an identity matrix."""
+@patches(
+    IMAGE_OPS, ("_extract_patches", *filter(has_image_op, ["_extract_patches_3d"]))
+)
+@_on_dense_images
+def _gather_patches(original: Function, given: dict[str, Any]) -> Any:
+    """Keras convolves, which refuses integers and unknown channels."""
     x, size = next(iter(given.values())), given["size"]
     size = _per_axis(size, 3 if "volumes" in given else 2)
     rank, strides = len(size), size if given["strides"] is None else given["strides"]
@@ -156,11 +162,12 @@ def _windows(
     return tf.gather(x, indices, axis=axis)
 
 
-@around
-def size_from_grid(
-    original: Function, patches: TensorLike, size: Any, strides: Any, data_format: str
+@patches(IMAGE_OPS, _SIZE_FROM_GRID, needed=has_image_op(_SIZE_FROM_GRID))
+def _size_from_grid(
+    original: Function, patches: Any, size: Any, strides: Any, data_format: str
 ) -> Any:
-    if not context.in_non_native_graph() or not tf.is_symbolic_tensor(patches):
+    """`reconstruct_patches` refuses a grid of unknown size."""
+    if not tf.is_symbolic_tensor(patches):
         return original(patches, size, strides, data_format)
     shape = shape_of(patches)
     grid = shape if layout.is_channels_first(data_format) else shape[:-1]
@@ -168,62 +175,19 @@ def size_from_grid(
     return tuple((count - 1) * stride + length for count, stride, length in steps)
 
 
-@around
-def unstack_size(
+@patches("keras.ops.image", "resize", in_place=True)
+def _unstack_size(
     original: Function, images: TensorLike, size: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if not context.in_non_native_graph():
-        return original(images, size, *args, **kwargs)
+    """Keras asks a size that is a graph tensor for its length."""
     if tf.is_symbolic_tensor(size):
         size = tuple(tf.unstack(size, 2))
     original = _older_keras.without_size_check(original, size)
     return original(images, size, *args, **kwargs)
 
 
-PATCHES = (
-    Patch(
-        IMAGE_OPS,
-        "_crop_images",
-        _in_graph(_crop),
-        reason="It tests offsets and sizes with a Python `if`.",
-        while_tracing=True,
-    ),
-    Patch(
-        IMAGE_OPS,
-        "_pad_images",
-        _in_graph(_pad),
-        reason="It tests paddings with a Python `if`.",
-        while_tracing=True,
-    ),
-    Patch(
-        IMAGE_OPS,
-        ("_extract_patches", *filter(has_image_op, ["_extract_patches_3d"])),
-        _in_graph(_patches),
-        reason="Its convolution refuses integers and unknown channels.",
-        while_tracing=True,
-    ),
-    Patch(
-        IMAGE_OPS,
-        "_infer_output_size_valid",
-        size_from_grid,
-        reason="`reconstruct_patches` refuses a grid of unknown size.",
-        while_tracing=True,
-        needed=has_image_op("_infer_output_size_valid"),
-    ),
-    Patch(
-        IMAGE_OPS,
-        "_ssim",
-        _in_graph(lambda original, given: original(**given)),
-        reason="It refuses ragged batches.",
-        while_tracing=True,
-        needed=has_image_op("ssim"),
-    ),
-    Patch(
-        "keras.ops.image",
-        "resize",
-        unstack_size,
-        reason="It asks a size that is a graph tensor for its length.",
-        while_tracing=True,
-        in_place=True,
-    ),
-)
+@patches(IMAGE_OPS, "_ssim", needed=has_image_op("ssim"))
+@_on_dense_images
+def _ssim(original: Function, given: dict[str, Any]) -> Any:
+    """Keras refuses ragged batches."""
+    return original(**given)

@@ -9,11 +9,12 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers import box_entries, boxes
-from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
+from keras_tfdata_patch._fixes.layers.methods import fixes_method, images_of, transforms
 from keras_tfdata_patch._patching import Function
 
 #: A height and a width, each an `int` or, if unknown, a tensor.
 Size = Sequence[Any]
+_CROPS = "CenterCrop RandomCrop"
 
 
 class _Start(tuple[Any, ...]):
@@ -78,9 +79,13 @@ def window_of(
     return _central(size, window), window
 
 
-def draw_start(
+@fixes_method("RandomCrop", "get_random_transformation", in_data_layers=True)
+def _draw_start(
     _: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
+    """It keeps one place unless both sides have room, cuts the wrong window from a
+    small image, and takes no window at inference.
+    """
     size = layout.size_of(images_of(data), layer.data_format)
     start, fits = _central(size, _window(layer, size, training)), _fits(layer, size)
     room = size[0] - layer.height, size[1] - layer.width
@@ -110,35 +115,28 @@ def _crop(
     return keras.ops.cast(resized, x.dtype)
 
 
-def crop_images(
-    _: Function,
-    layer: Layer,
-    images: TensorLike,
-    transformation: Any = None,
-    training: Any = True,
-) -> Any:
+@transforms(_CROPS, "images", at_inference=True, like_eager=True, in_data_layers=True)
+def _crop_images(layer: Layer, images: TensorLike, drawn: Any, training: Any) -> Any:
+    """They test an unknown size with a Python `if`, or give too few pixels."""
     images = keras.ops.cast(images, layer.compute_dtype)
-    return _crop(layer, images, transformation, training, "bilinear")
+    return _crop(layer, images, drawn, training, "bilinear")
 
 
-def crop_masks(
-    _: Function,
-    layer: Layer,
-    segmentation_masks: TensorLike,
-    transformation: Any = None,
-    training: Any = True,
-) -> Any:
-    masks = keras.ops.convert_to_tensor(segmentation_masks)
-    return _crop(layer, masks, transformation, training, "nearest")
+@transforms(
+    _CROPS,
+    "segmentation_masks",
+    at_inference=True,
+    like_eager=True,
+    in_data_layers=True,
+)
+def _crop_masks(layer: Layer, masks: TensorLike, drawn: Any, training: Any) -> Any:
+    """Masks need the window of their images."""
+    return _crop(layer, keras.ops.convert_to_tensor(masks), drawn, training, "nearest")
 
 
-def keep_max_number(
-    _: Function,
-    layer: Layer,
-    bounding_boxes: Nest,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
+@transforms("MaxNumBoundingBoxes", "bounding_boxes", at_inference=True)
+def _keep_max_number(layer: Layer, bounding_boxes: Nest, *_: Any) -> Nest:
+    """It drops boxes while it keeps padding, and pads unsigned labels with a class."""
     entries, limit = box_entries.of(bounding_boxes, layer), layer.max_number
     given, own = entries["boxes"], layer.bounding_box_format
     corners = boxes.convert(given, own, "xyxy")
@@ -148,37 +146,3 @@ def keep_max_number(
     order = tf.argsort(tf.cast(loses & ~is_box, tf.int32), stable=True)[:, :limit]
     kept = {key: tf.gather(x, order, batch_dims=1) for key, x in entries.items()}
     return bounding_boxes | box_entries.padded(kept, limit, layer.fill_value)
-
-
-PATCHES = (
-    method_patch(
-        "RandomCrop",
-        "get_random_transformation",
-        draw_start,
-        "It keeps one place unless both sides have room, cuts the wrong window from "
-        "a small image, and takes no window at inference.",
-        in_data_layers=True,
-    ),
-    method_patch(
-        "CenterCrop RandomCrop",
-        "transform_images",
-        crop_images,
-        "They test an unknown size with a Python `if`, or give too few pixels.",
-        like_eager=True,
-        in_data_layers=True,
-    ),
-    method_patch(
-        "CenterCrop RandomCrop",
-        "transform_segmentation_masks",
-        crop_masks,
-        "Masks need the window of their images.",
-        like_eager=True,
-        in_data_layers=True,
-    ),
-    method_patch(
-        "MaxNumBoundingBoxes",
-        "transform_bounding_boxes",
-        keep_max_number,
-        "It drops boxes while it keeps padding, and pads unsigned labels with a class.",
-    ),
-)

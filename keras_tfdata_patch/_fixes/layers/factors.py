@@ -3,17 +3,17 @@
 from typing import Any
 
 from keras_tfdata_patch._aliases import Layer
-from keras_tfdata_patch._fixes.layers.methods import is_one_of
-from keras_tfdata_patch._fixes.layers.stand_in import StandIn
-from keras_tfdata_patch._fixes.registry import note_mend
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._fixes.layers.methods import StandIn, is_one_of
+from keras_tfdata_patch._fixes.registry import note_mend, patches
+from keras_tfdata_patch._patching import Function
 
 #: They keep `0.2` as a pair from their lowest bound, which loses what was meant.
 _FORGET_NUMBER = ("keras.layers:RandomContrast", "keras.layers:RandomPosterization")
 
 
-@around
+@patches(_FORGET_NUMBER, "_set_factor", when=None)
 def _keep_number(original: Function, layer: Layer, factor: Any) -> None:
+    """It forgets a single number."""
     original(layer, factor)
     vars(layer)["_tfdata_factor"] = factor
 
@@ -26,8 +26,9 @@ def _single_number(layer: Layer) -> float | None:
     return given if given == layer.factor[1] else None
 
 
-@around
+@patches(_FORGET_NUMBER, "get_config", when=None)
 def _get_config(original: Function, layer: Layer) -> dict[str, Any]:
+    """A copy would get another range."""
     number = _single_number(layer)
     return original(layer) | ({} if number is None else {"factor": number})
 
@@ -45,9 +46,3 @@ def with_documented_range(layer: Layer) -> Any:
     fault = f"It takes its `factor` for {tuple(layer.factor)}, and documents {factor}."
     note_mend(layer.__class__.__name__, fault)
     return StandIn(layer, factor=factor)
-
-
-PATCHES = (
-    Patch(_FORGET_NUMBER, "_set_factor", _keep_number, "It forgets a single number."),
-    Patch(_FORGET_NUMBER, "get_config", _get_config, "A copy would get another range."),
-)

@@ -10,17 +10,25 @@ from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._compat.keras_internals import tensorflow_op
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers import boxes
-from keras_tfdata_patch._fixes.layers.methods import images_of, is_one_of, method_patch
-from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._fixes.layers.methods import (
+    StandIn,
+    fixes_method,
+    images_of,
+    is_one_of,
+    transforms,
+)
 from keras_tfdata_patch._graph_helpers import as_tensor, int32_vector, shape_of
 from keras_tfdata_patch._patching import Function
 
 _BOTH_AXES = "horizontal_and_vertical"
+_DRAW = "get_random_transformation"
 
 
-def draw_each_axis(
+@fixes_method("RandomFlip", _DRAW, in_data_layers=True)
+def _draw_each_axis(
     original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
+    """It takes one draw for both axes, and so has two of the four outcomes."""
     transformation = original(layer, data, training, seed)
     # A subclass decides by the one entry that Keras has, so it gets no second draw.
     author = next(c for c in layer.__class__.__mro__ if original.__name__ in vars(c))
@@ -38,9 +46,11 @@ def _flips(layer: Layer, transformation: Any) -> dict[str, TensorLike]:
     }
 
 
-def flip_each_axis(
+@fixes_method("RandomFlip", "_flip_inputs", like_eager=True, in_data_layers=True)
+def _flip_each_axis(
     original: Function, layer: Layer, inputs: TensorLike, transformation: Any
 ) -> Any:
+    """It flips both axes by one draw."""
     for mode, flips in _flips(layer, transformation).items():
         inputs = original(StandIn(layer, mode=mode), inputs, {"flips": flips})
     return inputs
@@ -115,19 +125,21 @@ def steps_of(layer: Layer, transformation: Any) -> list[list[tuple[Any, Layer, A
 
 def transforms_of(layer: Layer, transformation: Any) -> tuple[list[Tensor], list[Any]]:
     """Returns the transform of each step that a layer takes, and the images' size."""
-    transforms, size = [], list[Any]()
+    matrices, size = [], list[Any]()
     for warps in steps_of(layer, transformation):
         transform = tf.eye(3, dtype=tf.float64)
         for is_taken, part, drawn in warps:
             own, size = _transform_of(part, drawn)
             transform = tf.where(is_taken, own, transform)
-        transforms.append(transform)
-    return transforms, size
+        matrices.append(transform)
+    return matrices, size
 
 
-def perspective_corners(
+@fixes_method("RandomPerspective", _DRAW, like_eager=True)
+def _perspective_corners(
     original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
+    """It takes the corners from the static shape."""
     images = images_of(data)
     if not training or not layout.has_unknown_size(images, layer.data_format):
         return original(layer, data, training, seed)
@@ -141,15 +153,13 @@ def perspective_corners(
     return transformation | {"input_shape": shape}
 
 
-def draw_one_field(
-    original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
-) -> Any:
-    transformation = original(layer, data, training, seed)
-    if transformation and isinstance(
-        transformation["seed"], keras.random.SeedGenerator
-    ):
-        transformation["seed"] = transformation["seed"].next()
-    return transformation
+@fixes_method("RandomElasticTransform", _DRAW, like_eager=True)
+def _draw_one_field(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
+    """It hands on its generator, from which masks would get another distortion."""
+    drawn = original(layer, *args, **kwargs)
+    if drawn and isinstance(drawn["seed"], keras.random.SeedGenerator):
+        drawn["seed"] = drawn["seed"].next()
+    return drawn
 
 
 def _distort(layer: Layer, x: Tensor, transformation: Any, interpolation: str) -> Any:
@@ -171,73 +181,17 @@ def _distort(layer: Layer, x: Tensor, transformation: Any, interpolation: str) -
     return tf.where(applies[(..., *[None] * (x.shape.rank - 1))], distorted, x)
 
 
-def distort_images(
-    _: Function,
-    layer: Layer,
-    images: TensorLike,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
+@transforms("RandomElasticTransform", "images", at_inference=True, like_eager=True)
+def _distort_images(layer: Layer, images: TensorLike, drawn: Any, training: Any) -> Any:
+    """It takes its strength from the static shape."""
     images = tf.cast(as_tensor(images), layer.compute_dtype)
-    if not training or transformation is None:
+    if not training or drawn is None:
         return images
-    distorted = _distort(layer, images, transformation, layer.interpolation)
+    distorted = _distort(layer, images, drawn, layer.interpolation)
     return tf.clip_by_value(distorted, *layer.value_range)
 
 
-def distort_masks(
-    _: Function,
-    layer: Layer,
-    segmentation_masks: TensorLike,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
-    if not training or transformation is None:
-        return segmentation_masks
-    return _distort(layer, as_tensor(segmentation_masks), transformation, "nearest")
-
-
-PATCHES = (
-    method_patch(
-        "RandomFlip",
-        "get_random_transformation",
-        draw_each_axis,
-        "It takes one draw for both axes, and so has two of the four outcomes.",
-        in_data_layers=True,
-    ),
-    method_patch(
-        "RandomFlip",
-        "_flip_inputs",
-        flip_each_axis,
-        "It flips both axes by one draw.",
-        like_eager=True,
-        in_data_layers=True,
-    ),
-    method_patch(
-        "RandomPerspective",
-        "get_random_transformation",
-        perspective_corners,
-        "It takes the corners from the static shape.",
-        like_eager=True,
-    ),
-    method_patch(
-        "RandomElasticTransform",
-        "get_random_transformation",
-        draw_one_field,
-        "It hands on its generator, from which masks would get another distortion.",
-        like_eager=True,
-    ),
-    method_patch(
-        "RandomElasticTransform",
-        "transform_images",
-        distort_images,
-        "It takes its strength from the static shape.",
-        like_eager=True,
-    ),
-    method_patch(
-        "RandomElasticTransform",
-        "transform_segmentation_masks",
-        distort_masks,
-        "It distorts masks unlike their images, and clips them to `value_range`.",
-    ),
-)
+@transforms("RandomElasticTransform", "segmentation_masks")
+def _distort_masks(layer: Layer, masks: TensorLike, transformation: Any) -> Any:
+    """It distorts masks unlike their images, and clips them to `value_range`."""
+    return _distort(layer, as_tensor(masks), transformation, "nearest")

@@ -1,16 +1,14 @@
 """Layers that mix several images into one, and so must mix their annotations."""
 
-from typing import Any
+from typing import Any, NoReturn
 
-import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers import box_entries, boxes
-from keras_tfdata_patch._fixes.layers.methods import method_patch
+from keras_tfdata_patch._fixes.layers.methods import transforms
 from keras_tfdata_patch._graph_helpers import after_check, as_tensor, shape_of
-from keras_tfdata_patch._patching import Function
 
 
 def _without_class_ids(layer: Layer, x: Tensor, key: str, axis: int) -> Tensor:
@@ -38,43 +36,25 @@ def _average(x: Tensor, transformation: Any) -> Tensor:
     return tf.ensure_shape(weight * x + (1 - weight) * other, x.shape)
 
 
-def mix_labels(
-    _: Function,
-    layer: Layer,
-    labels: TensorLike,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
-    if not training or transformation is None:
-        return labels
+@transforms("CutMix MixUp", "labels")
+def _mix_labels(layer: Layer, labels: TensorLike, transformation: Any) -> Tensor:
+    """It turns labels of shape `(B,)` into `(B, B)`, and averages class ids."""
     labels = _without_class_ids(layer, as_tensor(labels), "labels", -1)
     return _average(labels, transformation)
 
 
-def mix_masks(
-    _: Function,
-    layer: Layer,
-    segmentation_masks: TensorLike,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
-    if not training:
-        return segmentation_masks
-    masks, axis = as_tensor(segmentation_masks), layout.channel_axis(layer.data_format)
+@transforms("MixUp", "segmentation_masks")
+def _mix_masks(layer: Layer, masks: TensorLike, transformation: Any) -> Tensor:
+    """It mixes masks with single pixels of the first mask."""
+    masks, axis = as_tensor(masks), layout.channel_axis(layer.data_format)
     masks = _without_class_ids(layer, masks, "segmentation_masks", axis)
     return _average(masks, transformation)
 
 
-def paste_masks(
-    _: Function,
-    layer: Layer,
-    segmentation_masks: TensorLike,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
-    if not training or transformation is None:
-        return segmentation_masks
-    masks, axis = as_tensor(segmentation_masks), layout.channel_axis(layer.data_format)
+@transforms("CutMix", "segmentation_masks")
+def _paste_masks(layer: Layer, masks: TensorLike, transformation: Any) -> Tensor:
+    """It gives masks as many channels as their images have."""
+    masks, axis = as_tensor(masks), layout.channel_axis(layer.data_format)
     patch = tf.gather(as_tensor(transformation["batch_masks"]), [0], axis=axis)
     other = tf.gather(masks, as_tensor(transformation["permutation_order"]))
     return tf.ensure_shape(tf.where(patch, other, masks), masks.shape)
@@ -96,29 +76,17 @@ def _joined(rows: Nest, order: Tensor) -> Nest:
     }
 
 
-def mix_boxes(
-    _: Function,
-    layer: Layer,
-    bounding_boxes: Nest,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
-    if not training:
-        return bounding_boxes
+@transforms("MixUp", "bounding_boxes")
+def _mix_boxes(layer: Layer, bounding_boxes: Nest, transformation: Any) -> Nest:
+    """It joins boxes along one axis, and their labels along another."""
     others = tf.cast(as_tensor(transformation["permutation_order"]), tf.int32)
     order = tf.stack([tf.range(shape_of(others)[0]), others], axis=1)
     return bounding_boxes | _joined(_rows(layer, bounding_boxes, order), order)
 
 
-def tile_boxes(
-    _: Function,
-    layer: Layer,
-    bounding_boxes: Nest,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
-    if not training:
-        return bounding_boxes
+@transforms("Mosaic", "bounding_boxes")
+def _tile_boxes(layer: Layer, bounding_boxes: Nest, transformation: Any) -> Nest:
+    """It moves padding, and drops other entries than boxes and labels."""
     height, width = layout.size_in(transformation["input_shape"], layer.data_format)
     size = tf.cast(tf.stack([width, height]), tf.float32)
     # The four images meet at the centre, each with one of its corners.
@@ -132,16 +100,12 @@ def tile_boxes(
     return bounding_boxes | _joined(tiles, order)
 
 
-def refuse(
-    _: Function,
-    layer: Layer,
-    annotation: Nest,
-    /,
-    transformation: Any,
-    training: Any = True,
-) -> Any:
-    if not training:
-        return annotation
+@transforms("AugMix CutMix RandomElasticTransform", "bounding_boxes", like_eager=True)
+@transforms("AugMix", "segmentation_masks", like_eager=True)
+def _refuse(layer: Layer, annotation: Nest, transformation: Any) -> NoReturn:
+    """`AugMix` leaves boxes where they were, and makes up class ids by averaging warps
+    of a mask. The others raise with no message.
+    """
     key = "bounding_boxes" if isinstance(annotation, dict) else "segmentation_masks"
     raise NotImplementedError(
         f"Layer '{layer.name}' cannot move '{key}' with the pixels: "
@@ -149,52 +113,3 @@ def refuse(
         "shape. Leave this layer out, or use `RandAugment`, `RandomPerspective`, "
         "`Mosaic` or `MixUp`."
     )
-
-
-PATCHES = (
-    method_patch(
-        "CutMix MixUp",
-        "transform_labels",
-        mix_labels,
-        "It turns labels of shape `(B,)` into `(B, B)`, and averages class ids.",
-    ),
-    method_patch(
-        "MixUp",
-        "transform_segmentation_masks",
-        mix_masks,
-        "It mixes masks with single pixels of the first mask.",
-    ),
-    method_patch(
-        "CutMix",
-        "transform_segmentation_masks",
-        paste_masks,
-        "It gives masks as many channels as their images have.",
-    ),
-    method_patch(
-        "MixUp",
-        "transform_bounding_boxes",
-        mix_boxes,
-        "It joins boxes along one axis, and their labels along another.",
-    ),
-    method_patch(
-        "Mosaic",
-        "transform_bounding_boxes",
-        tile_boxes,
-        "It moves padding, and drops other entries than boxes and labels.",
-        needed=hasattr(keras.layers, "Mosaic"),
-    ),
-    method_patch(
-        "AugMix CutMix RandomElasticTransform",
-        "transform_bounding_boxes",
-        refuse,
-        "`AugMix` leaves boxes where they were, and the others raise with no message.",
-        like_eager=True,
-    ),
-    method_patch(
-        "AugMix",
-        "transform_segmentation_masks",
-        refuse,
-        "It averages several warps of a mask, which makes up class ids.",
-        like_eager=True,
-    ),
-)

@@ -9,13 +9,18 @@ from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes import internals
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers.factors import with_documented_range
-from keras_tfdata_patch._fixes.layers.methods import images_of, method_patch
-from keras_tfdata_patch._fixes.layers.stand_in import StandIn
+from keras_tfdata_patch._fixes.layers.methods import (
+    StandIn,
+    fixes_method,
+    images_of,
+    transforms,
+)
 from keras_tfdata_patch._graph_helpers import as_tensor, shape_of
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
 _CLAHE = "ContrastLimitedAdaptiveHistogramEqualization"
+_DRAW = "get_random_transformation"
 
 
 def _rescale(x: Tensor, source: Any, target: Any) -> Tensor:
@@ -44,13 +49,9 @@ def _map_natively(function: Function, images: TensorLike) -> Any:
     return keras.ops.stack([function(image) for image in images])
 
 
-def equalize(
-    original: Function,
-    layer: Layer,
-    images: TensorLike,
-    transformation: Any = None,
-    training: Any = True,
-) -> Any:
+@fixes_method("Equalization", "transform_images", in_data_layers=True)
+def _equalize(original: Function, layer: Layer, images: Any, *_: Any, **__: Any) -> Any:
+    """It takes one histogram for a whole batch, and does nothing at inference."""
     if keras.backend.backend() != "tensorflow":
         return _map_natively(lambda x: original(layer, x[None], None)[0], images)
     batch, restore = layout.as_batch(as_tensor(images), layer.data_format)
@@ -73,18 +74,22 @@ def equalize(
     return restore(tf.cast(equalized, layer.compute_dtype))
 
 
-def with_channels_last(
+@fixes_method("AutoContrast", "transform_images", in_data_layers=True)
+def _with_channels_last(
     original: Function, layer: Layer, images: TensorLike, *args: Any, **kwargs: Any
 ) -> Any:
+    """With channels first, it stretches each column and not each channel."""
     if layer.data_format == "channels_last":
         return original(layer, images, *args, **kwargs)
     outputs = original(layer, keras.ops.moveaxis(images, -3, -1), *args, **kwargs)
     return keras.ops.moveaxis(outputs, -1, -3)
 
 
-def with_mended_parts(
+@fixes_method("RandomColorJitter", "transform_images", in_data_layers=True)
+def _with_mended_parts(
     original: Function, layer: Layer, *args: Any, **kwargs: Any
 ) -> Any:
+    """Its parts ignore its `data_format`, and misread a single factor."""
     parts = {
         name: StandIn(
             with_documented_range(getattr(layer, name)), data_format=layer.data_format
@@ -94,21 +99,27 @@ def with_mended_parts(
     return original(StandIn(layer, **parts), *args, **kwargs)
 
 
-def saturate(
+@fixes_method("RandomSaturation", "transform_images", in_data_layers=True)
+def _saturate(
     original: Function, layer: Layer, images: TensorLike, *args: Any, **kwargs: Any
 ) -> Any:
+    """It lets the saturation pass 1, so that pixels leave `value_range`."""
     black, fractions = layer.value_range[0], StandIn(layer, value_range=(0, 1))
     if not black:
         return original(fractions, images, *args, **kwargs)
     return original(fractions, images - black, *args, **kwargs) + black
 
 
-def invert(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
+@fixes_method("RandomInvert", "transform_images", in_data_layers=True)
+def _invert(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
+    """Pixels leave a `value_range` that does not start at 0."""
     from_zero = StandIn(layer, value_range=(0, sum(layer.value_range)))
     return original(from_zero, *args, **kwargs)
 
 
-def draw_levels(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
+@fixes_method("Solarization", _DRAW, in_data_layers=True)
+def _draw_levels(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
+    """It scales the upper ends of its factors to 255, but not the lower ones."""
     if not (layer.addition_factor[0] or layer.threshold_factor[0]):
         return original(layer, *args, **kwargs)
     whole = StandIn(layer, addition_factor=(0, 1), threshold_factor=(0, 1))
@@ -120,79 +131,17 @@ def draw_levels(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> 
     return drawn
 
 
-def draw_for_images(
+@fixes_method("RandomGrayscale", _DRAW, like_eager=True, in_data_layers=True)
+def _draw_for_images(
     original: Function, layer: Layer, data: Nest, /, *args: Any, **kwargs: Any
 ) -> Any:
+    """It refuses a sample."""
     return original(layer, images_of(data), *args, **kwargs)
 
 
-def keep(
-    _: Function, layer: Layer, annotation: Nest, /, *args: Any, **kwargs: Any
-) -> Any:
+@transforms(_CLAHE, "labels", like_eager=True)
+@transforms(_CLAHE, "bounding_boxes", like_eager=True)
+@transforms(_CLAHE, "segmentation_masks", like_eager=True)
+def _keep(layer: Layer, annotation: Nest, transformation: Any) -> Nest:
+    """It refuses annotations, though it moves no pixel."""
     return annotation
-
-
-PATCHES = (
-    method_patch(
-        "Equalization",
-        "transform_images",
-        equalize,
-        "It takes one histogram for a whole batch, and does nothing at inference.",
-        in_data_layers=True,
-    ),
-    method_patch(
-        "AutoContrast",
-        "transform_images",
-        with_channels_last,
-        "With channels first, it stretches each column and not each channel.",
-        in_data_layers=True,
-    ),
-    method_patch(
-        "RandomColorJitter",
-        "transform_images",
-        with_mended_parts,
-        "Its parts ignore its `data_format`, and misread a single factor.",
-        in_data_layers=True,
-    ),
-    method_patch(
-        "RandomSaturation",
-        "transform_images",
-        saturate,
-        "It lets the saturation pass 1, so that pixels leave `value_range`.",
-        in_data_layers=True,
-    ),
-    method_patch(
-        "RandomInvert",
-        "transform_images",
-        invert,
-        "Pixels leave a `value_range` that does not start at 0.",
-        in_data_layers=True,
-    ),
-    method_patch(
-        "Solarization",
-        "get_random_transformation",
-        draw_levels,
-        "It scales the upper ends of its factors to 255, but not the lower ones.",
-        in_data_layers=True,
-    ),
-    method_patch(
-        "RandomGrayscale",
-        "get_random_transformation",
-        draw_for_images,
-        "It refuses a sample.",
-        in_data_layers=True,
-        like_eager=True,
-    ),
-    method_patch(
-        _CLAHE,
-        (
-            "transform_labels",
-            "transform_bounding_boxes",
-            "transform_segmentation_masks",
-        ),
-        keep,
-        "It refuses annotations, though it moves no pixel.",
-        like_eager=True,
-        needed=hasattr(keras.layers, _CLAHE),
-    ),
-)

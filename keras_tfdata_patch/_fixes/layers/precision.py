@@ -10,10 +10,9 @@ from typing import Any
 
 from keras_tfdata_patch._aliases import Layer, Nest, TensorLike
 from keras_tfdata_patch._dispatch import hooks, tensors
-from keras_tfdata_patch._fixes.layers.methods import is_one_of
-from keras_tfdata_patch._fixes.layers.stand_in import StandIn
-from keras_tfdata_patch._fixes.registry import note_mend
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._fixes.layers.methods import StandIn, is_one_of
+from keras_tfdata_patch._fixes.registry import note_mend, patches
+from keras_tfdata_patch._patching import Function
 from keras_tfdata_patch._thread_values import ThreadValue
 
 _HALVES = ("float16", "bfloat16")
@@ -37,11 +36,11 @@ def _annotations(value: Nest) -> Iterator[TensorLike]:
             yield from _annotations(entry)
 
 
-@around
-def spare_annotations(
+@patches(*hooks.CALL_LAYER, when=None)
+def _spare_annotations(
     original: Function, call: Function, layer: Layer, args: Any, kwargs: Any
 ) -> Any:
-    """Keeps this one call from casting annotations to its compute dtype."""
+    """Only the call knows which arguments are annotations, and must not be cast."""
     names = inspect.signature(layer.call).parameters
     arguments = dict(zip(names, args, strict=False)) | kwargs
     # A parameter named `images` does not make a sample of the other arguments.
@@ -50,10 +49,11 @@ def spare_annotations(
         return original(call, layer, args, kwargs)
 
 
-@around
-def convert_input(
+@patches("keras:DTypePolicy", "convert_input")
+def _convert_input(
     original: Function, policy: Any, x: TensorLike, autocast: bool, dtype: Any
 ) -> Any:
+    """A mixed policy would cast a sample's boxes and labels with its images."""
     if autocast and id(x) in _spared.value:
         autocast = False
         if dtype in _HALVES:
@@ -70,19 +70,3 @@ def with_exact_annotations(layer: Layer) -> Any:
         names.append("get_random_transformation")
     exact = StandIn(layer, compute_dtype="float32")
     return StandIn(layer, **{name: getattr(exact, name) for name in names})
-
-
-PATCHES = (
-    Patch(
-        *hooks.CALL_LAYER,
-        spare_annotations,
-        reason="Only the call knows which of a layer's arguments are annotations.",
-    ),
-    Patch(
-        "keras:DTypePolicy",
-        "convert_input",
-        convert_input,
-        reason="A mixed policy would cast a sample's boxes and labels with its images.",
-        while_tracing=True,
-    ),
-)

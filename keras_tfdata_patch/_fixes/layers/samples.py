@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Nest, Tensor
+from keras_tfdata_patch._compat.keras_internals import IMAGE_LAYER
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes import internals
 from keras_tfdata_patch._fixes.images import colors, layout
@@ -19,9 +20,8 @@ from keras_tfdata_patch._fixes.layers import (
     factors,
     precision,
 )
-from keras_tfdata_patch._fixes.layers.methods import is_one_of
-from keras_tfdata_patch._fixes.layers.stand_in import StandIn
-from keras_tfdata_patch._fixes.registry import note_mend
+from keras_tfdata_patch._fixes.layers.methods import StandIn, is_one_of
+from keras_tfdata_patch._fixes.registry import note_mend, patches
 from keras_tfdata_patch._graph_helpers import (
     as_tensor,
     between,
@@ -31,7 +31,7 @@ from keras_tfdata_patch._graph_helpers import (
 )
 from keras_tfdata_patch._graph_helpers import ragged_images as ragged
 from keras_tfdata_patch._graph_helpers.ragged_rows import is_ragged, unpadded
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._patching import Function
 
 _BOXES, _MASKS, _POINTS = "bounding_boxes", "segmentation_masks", "keypoints"
 _PICTURES = ("images", _MASKS)
@@ -42,32 +42,30 @@ _COUNT_PIXELS = """CenterCrop RandAugment RandomCrop RandomElasticTransform
 _COUNT_FRACTIONS = "Mosaic RandomFlip RandomShear RandomZoom Resizing"
 
 
-@around
-def call(original: Function, layer: Layer, data: Nest, training: Any = True) -> Any:
-    in_graph = context.in_non_native_graph()
-    if not (in_graph or context.thread.in_data_layer):
-        return original(layer, data, training)
+def _is_mended() -> bool:
+    return context.in_non_native_graph() or context.thread.in_data_layer
+
+
+@patches(IMAGE_LAYER, "call", when=_is_mended, while_tracing=False)
+def _call(original: Function, layer: Layer, data: Nest, training: Any = True) -> Any:
+    """It refuses ragged images, misreads masks with no channel axis and a single
+    `factor`, leaves keypoints behind, and computes annotations in half precision. In
+    an eager call it computes in the dtype of integer images.
+    """
+
+    def on_images(layer: Layer, sample: Nest, training: Any) -> Nest:
+        return {"images": original(layer, sample["images"], training)}
+
     if not isinstance(data, dict):  # Keras treats it as the images of a sample.
-        call_layer = functools.partial(_call_on_images, original)
-        return _call(call_layer, layer, {"images": data}, training)["images"]
-    return _call(original, layer, data, training)
-
-
-def _call_on_images(
-    original: Function, layer: Layer, sample: Nest, training: Any
-) -> Any:
-    return {"images": original(layer, sample["images"], training)}
-
-
-def _call(original: Function, layer: Layer, sample: Nest, training: Any) -> Any:
+        return _call(on_images, layer, {"images": data}, training)["images"]
     caller = factors.with_documented_range(layer)
     if not context.routing():
-        return _call_natively(original, caller, sample, training)
+        return _call_natively(original, caller, data, training)
     caller = precision.with_exact_annotations(caller)
     on_dense = functools.partial(_call_with_keypoints, original, caller, training)
     on_dense = functools.partial(_call_with_masks, on_dense, layer)
     with colors.hues_are_wrapped.set_to(type(layer).__module__.startswith("keras.")):
-        return _call_on_sample(on_dense, layer, sample)
+        return _call_on_sample(on_dense, layer, data)
 
 
 def _call_natively(
@@ -217,16 +215,3 @@ def _call_on_equal_sizes(
             outputs[key], ragged_rank=x.ragged_rank, row_splits_dtype=x.row_splits.dtype
         )
     return outputs
-
-
-PATCHES = (
-    Patch(
-        f"{internals.IMAGE_LAYERS}.base_image_preprocessing_layer"
-        ":BaseImagePreprocessingLayer",
-        "call",
-        call,
-        reason="It refuses ragged images, misreads masks with no channel axis and "
-        "a single `factor`, leaves keypoints behind, and computes annotations in half "
-        "precision. In an eager call it computes in the dtype of integer images.",
-    ),
-)

@@ -8,14 +8,17 @@ import keras
 from keras_tfdata_patch._aliases import Layer, TensorLike
 from keras_tfdata_patch._dispatch import hooks
 from keras_tfdata_patch._dispatch.layers import is_built_in
-from keras_tfdata_patch._fixes.layers.methods import method_patch
+from keras_tfdata_patch._fixes.layers.methods import fixes_method
+from keras_tfdata_patch._fixes.registry import patches
 from keras_tfdata_patch._graph_helpers import as_tensor, shape_of
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._patching import Function
 
 
+@fixes_method("Dropout GaussianNoise", "call", like_eager=True)
 def _add_noise(
     original: Function, layer: Layer, inputs: TensorLike, training: Any = False
 ) -> Any:
+    """They test a rate that is a variable with a Python `if`."""
     drops = isinstance(layer, keras.layers.Dropout)
     amount = layer.rate if drops else layer.stddev
     if not (training and isinstance(amount, keras.Variable)):
@@ -28,10 +31,11 @@ def _add_noise(
     return inputs + noise * keras.ops.cast(amount, layer.compute_dtype)
 
 
-@around
+@patches(*hooks.CALL_LAYER, when=None)
 def _explain_variable(
     original: Function, call: Function, layer: Layer, args: Any, kwargs: Any
 ) -> Any:
+    """Other layers that are given a variable fail without a cure."""
     try:
         return original(call, layer, args, kwargs)
     except Exception as error:
@@ -48,15 +52,3 @@ def _explain_variable(
                     "`keras.ops.switch(variable, layers, x)`."
                 ) from error
         raise
-
-
-PATCHES = (
-    method_patch(
-        "Dropout GaussianNoise",
-        "call",
-        _add_noise,
-        "They test a rate that is a variable with a Python `if`.",
-        like_eager=True,
-    ),
-    Patch(*hooks.CALL_LAYER, _explain_variable, "Other layers fail without a cure."),
-)
