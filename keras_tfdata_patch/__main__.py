@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import keras_tfdata_patch
-from keras_tfdata_patch._install import left_out, stepped_aside, version_of
+from keras_tfdata_patch._install import left_out, patches_of, stepped_aside, version_of
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._parts import CORE, OPTIONAL
 
@@ -61,8 +61,7 @@ def _print_status() -> None:
         print(f"\n{part}: {stepped_aside.get(part, 'installed')}")
         if part in stepped_aside:
             continue
-        rows = getattr(sys.modules[f"{__package__}.{part}"], "PATCHES", ())
-        for patch in (row for row in rows if row.needed):
+        for patch in (row for row in patches_of(part) if row.needed):
             others = len(patch.targets) - 1
             name = f"{patch.name} and {others} more" if others else patch.name
             print(f"{'*' if patch.while_tracing else ' '} {name}: {patch.reason}")

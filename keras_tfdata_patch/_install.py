@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import importlib
 import importlib.metadata
+import pkgutil
 import re
 import sys
 import warnings
@@ -15,7 +16,12 @@ from keras_tfdata_patch._compat import UnsupportedBackendError
 from keras_tfdata_patch._compat.attributes import require_attributes
 from keras_tfdata_patch._known_code import is_known
 from keras_tfdata_patch._parts import CORE, OPTIONAL, Part
-from keras_tfdata_patch._patching import MissingTargetError, Patch, installation
+from keras_tfdata_patch._patching import (
+    MissingTargetError,
+    Patch,
+    declared,
+    installation,
+)
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -93,6 +99,16 @@ def warn_if_untested() -> None:
         )
 
 
+def patches_of(part: str) -> list[Patch]:
+    """Imports all modules of `part`, and returns the patches that they declare."""
+    package = importlib.import_module(name := f"{_PACKAGE}.{part}")
+    found = pkgutil.walk_packages(getattr(package, "__path__", ()), f"{name}.")
+    modules = [name, *(x.name for x in found), *getattr(package, "ALSO", ())]
+    for module in modules:
+        importlib.import_module(module)
+    return [patch for module, patch in declared if module in modules]
+
+
 def _install_rows(
     rows: Iterable[Patch], needs: Mapping[str, str] | None = None
 ) -> dict[str, str]:
@@ -129,7 +145,7 @@ def _install_optional(part: Part) -> dict[str, Any]:
     try:
         module = importlib.import_module(f"{_PACKAGE}.{part.module}")
         names = {name: getattr(module, name) for name in part.names}
-        rows = getattr(module, "PATCHES", ())
+        rows = patches_of(part.module)
         left_out.update(_install_rows(rows, getattr(module, "NEEDS", None)))
         left_out.update(getattr(module, "LEFT_OUT", {}))
     except Exception as error:
@@ -148,8 +164,7 @@ def install() -> dict[str, Any]:
     if installation.patches:
         return _names
     warn_if_untested()  # First, since a filter may turn it into an error.
-    core = [importlib.import_module(f"{_PACKAGE}.{name}") for name in CORE]
-    left_out.update(_install_rows(x for part in core for x in part.PATCHES))
+    left_out.update(_install_rows(x for part in CORE for x in patches_of(part)))
     for part in OPTIONAL:
         _names.update(_install_optional(part))
     vars(sys.modules["keras"])["_tfdata_patch_modules"] = {

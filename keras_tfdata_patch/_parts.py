@@ -12,8 +12,8 @@ class Part:
     """A folder that steps aside if a name which it needs has moved.
 
     Attributes:
-        module: It has the `names`, and may have `PATCHES`. If its patches fail one
-            by one, it also has `NEEDS` and `LEFT_OUT`.
+        module: It has the `names`. If its patches fail one by one, it also has
+            `NEEDS` and `LEFT_OUT`.
         loss: What users get without it.
         names: The public names that it gives the package.
     """

@@ -1,4 +1,9 @@
-"""Replaces attributes of other packages, all or none, and puts them back."""
+"""Replaces attributes of other packages, all or none, and puts them back.
+
+A patch is declared by `around` or `replacing`, on the function that does its work.
+The first paragraph of that function's docstring is the reason for it. Declaring
+changes nothing: `_install` takes the table of each part, and installs it.
+"""
 
 import contextlib
 import dataclasses
@@ -15,6 +20,9 @@ from keras_tfdata_patch._tracebacks import hide_own_frames
 
 Function = Callable[..., Any]
 Replacer = Callable[..., Any]
+Decorator = Callable[[Function], Function]
+Names = str | tuple[str, ...]
+Test = Callable[[], bool]
 
 _ABSENT: Any = object()
 
@@ -44,8 +52,8 @@ class Patch:
         needed: False where this backend or Keras release can do without it.
     """
 
-    owner: str | tuple[str, ...]
-    attribute: str | tuple[str, ...]
+    owner: Names
+    attribute: Names
     replace: Replacer
     reason: str
     also: tuple[tuple[str, str], ...] = ()
@@ -75,7 +83,55 @@ class Patch:
         return resolve(f"{owner}{'.' if ':' in owner else ':'}{attribute}")
 
 
-def around(wrapper: Function) -> Replacer:
+#: All patches that have been declared, and the module of each.
+declared: list[tuple[str, Patch]] = []
+
+
+def reason_of(function: Function) -> str:
+    """Returns the first paragraph of the docstring of `function`, as one line."""
+    return (inspect.getdoc(function) or "").partition("\n\n")[0].replace("\n", " ")
+
+
+def replacing(owner: Names, attribute: Names, **options: Any) -> Decorator:
+    """Declares a `Patch`, with `options`, whose `replace` is the function under it.
+
+    It is for what is no function, and for native hot paths, where `around` is too slow.
+    """
+
+    def declare(replace: Replacer) -> Replacer:
+        patch = Patch(owner, attribute, replace, reason_of(replace), **options)
+        declared.append((replace.__module__, patch))
+        return replace
+
+    return declare
+
+
+def around(
+    owner: Names, attribute: Names, when: Test | None = None, **options: Any
+) -> Decorator:
+    """Declares a `Patch` that calls `wrapper(original, *args, **kwargs)`.
+
+    With `when`, it is in place only while a thread traces, and the original runs alone
+    unless `when()` is true.
+    """
+
+    def declare(wrapper: Function) -> Function:
+        replace = wrapping(only(when, wrapper) if when else wrapper)
+        replacing(owner, attribute, **{"while_tracing": bool(when)} | options)(replace)
+        return wrapper
+
+    return declare
+
+
+def only(when: Test, wrapper: Function) -> Function:
+    @functools.wraps(wrapper)
+    def guarded(original: Function, /, *args: Any, **kw: Any) -> Any:
+        return wrapper(original, *args, **kw) if when() else original(*args, **kw)
+
+    return guarded
+
+
+def wrapping(wrapper: Function) -> Replacer:
     """Makes a `Patch.replace` from `wrapper(original, *args, **kwargs)`."""
     # The first two are `original` and `self`, which are never given by name.
     named = [
@@ -98,7 +154,7 @@ def around(wrapper: Function) -> Replacer:
 
         return replacement
 
-    replace.__module__ = wrapper.__module__
+    replace.__module__, replace.__doc__ = wrapper.__module__, wrapper.__doc__
     return replace
 
 

@@ -8,7 +8,7 @@ from keras_tfdata_patch._compat.keras_internals import ImageLayer
 from keras_tfdata_patch._dispatch import context, hooks, tensors
 from keras_tfdata_patch._dispatch.context import LayerKind
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._patching import Function, Patch, wrapping
 
 
 def public_name(name: str, cause: str) -> Any:
@@ -51,4 +51,4 @@ def patches(part: str, cause: str) -> list[Patch]:
     if part not in rows:
         return []
     target, refuse = rows[part]
-    return [Patch(*target, around(refuse), reason=f"It stands in for `{part}`.")]
+    return [Patch(*target, wrapping(refuse), reason=f"It stands in for `{part}`.")]

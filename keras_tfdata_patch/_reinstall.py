@@ -4,13 +4,14 @@ import importlib
 import sys
 import warnings
 
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._patching import Function, around
 
 _PACKAGE = __name__.partition(".")[0]
 
 
-@around
+@around("keras.config", "set_backend", in_place=True)
 def _patch_new_keras(original: Function, backend: str) -> None:
+    """It imports a new Keras, which has none of these patches."""
     # `set_backend` forgets every module whose name starts with "keras", ours
     # too. This copy of the package goes on serving the old Keras objects.
     old = sys.modules.get(_PACKAGE)
@@ -23,14 +24,3 @@ def _patch_new_keras(original: Function, backend: str) -> None:
     if old is not None:  # The user's name for the package must stay valid.
         vars(old).update(vars(new))
         sys.modules[_PACKAGE] = old
-
-
-PATCHES = (
-    Patch(
-        "keras.config",
-        "set_backend",
-        _patch_new_keras,
-        reason="It imports a new Keras, which has none of these patches.",
-        in_place=True,
-    ),
-)

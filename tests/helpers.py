@@ -86,8 +86,8 @@ def run_python(*arguments, check=True, cwd=ROOT, python=sys.executable, **env):
 
 def all_patches():
     """Every row of every part, whether or not this backend needs it."""
+    from keras_tfdata_patch._install import patches_of
     from keras_tfdata_patch._parts import CORE, OPTIONAL
 
     names = (*CORE, *(part.module for part in OPTIONAL))
-    parts = (sys.modules[f"keras_tfdata_patch.{name}"] for name in names)
-    return [patch for part in parts for patch in getattr(part, "PATCHES", ())]
+    return [patch for name in names for patch in patches_of(name)]

@@ -33,9 +33,9 @@ converted_layer: ThreadValue[Layer | None] = ThreadValue(None)
 _converted: weakref.WeakKeyDictionary[object, set[int]] = weakref.WeakKeyDictionary()
 
 
-@around
+@around("keras:Operation", "__call__", while_tracing=True)
 def call_or_convert(original: Function, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Runs a layer's `call` as it is written, and if need be again, converted."""
+    """AutoGraph stops at Keras, and so never reaches a layer's `call`."""
     if not (context.in_non_native_graph() and _can_convert(op)):
         return original(op, *args, **kwargs)
     # Or each layer around it would double the runs, with its own second one.

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch._autograph import internals
 from keras_tfdata_patch._autograph.conversion import converted_layer
 from keras_tfdata_patch._dispatch import tensors
 from keras_tfdata_patch._patching import Function, around
@@ -19,9 +20,12 @@ _PYTHON_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _TORCH_DRAWS = re.compile(r"rand\w*|(bernoulli|multinomial|normal|poisson|uniform)_?")
 
 
-@around
+@around(f"{internals.AUTOGRAPH}.impl.api", "_call_unconverted", while_tracing=True)
 def refuse_python_draws(original: Function, function: Any, /, *rest: Any) -> Any:
-    """Sees each function that converted code calls, and that is not converted."""
+    """A converted layer would keep one draw of Python's or NumPy's for good.
+
+    Sees each function that converted code calls, and that is not converted.
+    """
     check_for_draw(function)
     return original(function, *rest)
 
@@ -44,9 +48,13 @@ def _draws_in_python(function: Any) -> bool:
     return isinstance(owner, _PYTHON_GENERATORS)
 
 
-@around
+@around(
+    f"{internals.AUTOGRAPH}.operators.control_flow",
+    ("_tf_if_stmt", "_tf_while_stmt"),
+    while_tracing=True,
+)
 def refuse_python_changes(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Refuses a branch or a loop that changes a Python container, or raises."""
+    """A converted layer would append to a list whatever its test says."""
     if (layer := converted_layer.value) is None:
         return original(*args, **kwargs)
     functions = list(filter(inspect.isfunction, args))

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import TensorLike
+from keras_tfdata_patch._autograph import internals
 from keras_tfdata_patch._autograph.conversion import converted_layer
 from keras_tfdata_patch._autograph.guards import check_for_draw
 from keras_tfdata_patch._dispatch import context, tensors
@@ -15,9 +16,14 @@ from keras_tfdata_patch._operators import dtypes, eager_values
 from keras_tfdata_patch._patching import Function, around
 
 
-@around
+@around(
+    f"{internals.AUTOGRAPH}.operators.py_builtins", "overload_of", while_tracing=True
+)
 def overload_of(original: Function, function: Function) -> Function:
-    """Returns what converted code calls in place of a function written in C."""
+    """AutoGraph has no `min` and `max`, and its numbers have 32 bits.
+
+    Returns what converted code calls in place of a function written in C.
+    """
     check_for_draw(function)
     if context.in_non_native_graph():
         if function in (builtins.min, builtins.max):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.dataset_options_pb2 import Options as OptionsProto
@@ -31,12 +32,13 @@ ops = resolve(_MODULES[0])
 _OWNERS = {name: module for module in _MODULES for name in vars(resolve(module))}
 
 
-def op_targets(names: Iterable[str]) -> tuple[tuple[str, str], ...]:
-    """The module and the name of each op's Python function, for a `Patch`."""
+def op_targets(*names: str) -> dict[str, Any]:
+    """Returns the arguments of a `Patch` of the Python functions of these ops."""
     try:
-        return tuple((_OWNERS[name], name) for name in names)
+        (owner, attribute), *others = ((_OWNERS[name], name) for name in names)
     except KeyError as error:
         raise MissingTargetError(f"the `tf.data` op {error} is missing") from None
+    return {"owner": owner, "attribute": attribute, "also": tuple(others)}
 
 
 #: The ops that consume a dataset.
@@ -64,7 +66,7 @@ STAGES = (
     "wrap_dataset_variant",
 )
 
-_INT64S = {"output_types": [tf.int64], "output_shapes": [[]]}
+INT64_SCALARS = {"output_types": [tf.int64], "output_shapes": [[]]}
 
 
 def pose_as_file_reader() -> None:
@@ -86,7 +88,7 @@ def require_sharding_by_file(dataset: tf.Tensor) -> None:
             num_workers=2,
             index=0,
             auto_shard_policy=int(tf.data.experimental.AutoShardPolicy.FILE),
-            **_INT64S,
+            **INT64_SCALARS,
         )
     except tf.errors.OpError as error:
         raise UnknownInternalsError("how it shards a dataset by file") from error
@@ -94,7 +96,6 @@ def require_sharding_by_file(dataset: tf.Tensor) -> None:
 
 require_attributes(
     {
-        "tensorflow.python.data.ops.iterator_ops:OwnedIterator": "_iterator_resource",
         "keras.src.trainers.epoch_iterator:EpochIterator": (
             "_epoch_iterator _num_batches _steps_seen"
         ),

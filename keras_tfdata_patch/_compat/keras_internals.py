@@ -88,7 +88,10 @@ is_default = resolve("keras.src.utils.python_utils:is_default")
 global_seed_generator = resolve("keras.src.random.seed_generator:global_seed_generator")
 require_attributes(
     {
-        "keras:Layer": "_convert_input_args _flatten_layers _maybe_build",
+        "keras:Layer": (
+            "_convert_input_args _flatten_layers _layers _maybe_build "
+            "_non_trainable_variables _seed_generators _trainable_variables"
+        ),
         "keras.random:SeedGenerator": "_initial_seed",
         "keras:Variable": "_dtype _initializer _maybe_autocast _value",
         "keras.src.trainers.data_adapters.tf_dataset_adapter:TFDatasetAdapter": (

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._compat import checkpoint_internals
-from keras_tfdata_patch._compat.dataset_internals import OptionsProto
+from keras_tfdata_patch._compat.dataset_internals import OptionsProto, op_targets
 from keras_tfdata_patch._datasets import epochs, instances, streams
 from keras_tfdata_patch._datasets.epochs import Epoch, Order
 from keras_tfdata_patch._datasets.iteration import Reading, reading_of
@@ -59,14 +59,14 @@ def _samples_until_all_end(stage: Stage) -> bool:
     return selector < 0 and tf.data.INFINITE_CARDINALITY not in inputs
 
 
-@around
+@around(**op_targets("serialize_iterator"))
 def save(
     original: Function,
     resource_handle: Tensor,
     external_state_policy: Any = 0,
     **kw: Any,
 ) -> Tensor:
-    """Returns the state of an iterator, with a last record for its epoch."""
+    """A checkpoint would lack the epoch, or refuse our copies of weights."""
     reading = reading_of(resource_handle)
     if reading is None:
         return original(resource_handle, external_state_policy, **kw)
@@ -100,11 +100,11 @@ def _state_of(
     return tf.stack([*tf.unstack(state), record])
 
 
-@around
+@around(**op_targets("deserialize_iterator"))
 def restore(
     original: Function, resource_handle: Tensor, serialized: Tensor, **kwargs: Any
 ) -> Any:
-    """Restores an iterator, and puts it back into the epoch that was saved."""
+    """A restored iterator must go back into the epoch that was saved."""
     reading = reading_of(resource_handle)
     if reading is None:
         return original(resource_handle, serialized, **kwargs)

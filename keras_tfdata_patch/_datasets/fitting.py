@@ -141,9 +141,9 @@ def arguments_of_fit(
         given.callbacks = before
 
 
-@around
+@around("keras:Model", "fit")
 def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
-    """Runs `fit` with a callback that tells its datasets each epoch."""
+    """A resumed run would replay the draws and orders of its first epochs."""
     with contextlib.ExitStack() as exits:
         running.append(original)
         exits.callback(running.pop)
@@ -171,11 +171,11 @@ def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
         return original(*call.args, **call.kwargs)
 
 
-@around
+@around("keras:Model", ("evaluate", "predict"))
 def use_one_epoch(
     original: Function, model: Model, x: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    """Gives one epoch to all iterators that `evaluate` or `predict` makes."""
+    """Their look at the first batch would use up an epoch, so all iterators get one."""
     stages = epochs.stages_in(x)
     is_chosen = any(count.is_chosen for count in epochs.shuffles_in(stages))
     if (epochs.streams_in(stages) or is_chosen) and stages[0].schedule is None:
@@ -183,9 +183,12 @@ def use_one_epoch(
     return original(model, x, *args, **kwargs)
 
 
-@around
+@around("keras.src.trainers.epoch_iterator:EpochIterator", "__init__")
 def find_steps(original: Function, steps: Any, *args: Any, **kwargs: Any) -> None:
-    """Hands a starting `fit` its first `EpochIterator`, which is for training."""
+    """No callback can tell when `fit` makes an iterator, or how far it is.
+
+    Hands a starting `fit` its first `EpochIterator`, which is for training.
+    """
     run, _starting.value = _starting.value, None
     original(steps, *args, **kwargs)
     if run is not None:
@@ -195,9 +198,9 @@ def find_steps(original: Function, steps: Any, *args: Any, **kwargs: Any) -> Non
         )
 
 
-@around
+@around("keras.src.trainers.epoch_iterator:EpochIterator", "__iter__")
 def before_epoch(original: Function, steps: Any) -> Any:
-    """Brings pipelines the trained weights, since an iterator may span epochs."""
+    """Optimizers bypass `assign`, and one iterator may serve many epochs."""
     result = original(steps)
     for stage in epochs.stages_in(getattr(steps.data_adapter, "_dataset", None)):
         stage.contents.catch_up()

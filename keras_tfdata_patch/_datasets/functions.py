@@ -30,9 +30,14 @@ _GENERATORS: dict[str, Function] = {
 _states: ThreadValue[dict[str, Any]] = ThreadValue({})
 
 
-@around
+@around(
+    "keras.src.random.seed_generator",
+    "make_default_seed",
+    while_tracing=True,
+    in_place=True,
+)
 def pass_over_default_seed(original: Function) -> int:
-    """Keeps the seed of a new layer from counting as a draw of the user's."""
+    """`explain` would take the seed of a new layer for a frozen draw of the user's."""
     states, name = _states.value, "Python's `random`"
     has_not_drawn = states.get(name) == random.getstate()
     seed = original()
@@ -41,7 +46,7 @@ def pass_over_default_seed(original: Function) -> int:
     return seed
 
 
-@around
+@around(tf_internals.WRAPPER, "__init__")
 def trace_pipeline_function(
     original: Function,
     wrapper: Wrapper,
@@ -50,6 +55,7 @@ def trace_pipeline_function(
     *args: Any,
     **kwargs: Any,
 ) -> None:
+    """A pipeline function runs on the CPU, and once per element."""
     outer = context.current()
     on_draw = outer.transformation.on_draw
     in_pipeline = context.in_pipeline() or not outer.transformation.is_loop_body

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Dataset, Tensor
 from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._compat.dataset_internals import READERS, op_targets
 from keras_tfdata_patch._datasets import epochs, instances
 from keras_tfdata_patch._datasets.instances import Instance
 from keras_tfdata_patch._datasets.rebuilding import Purpose, is_needed
@@ -45,9 +46,9 @@ def reading_of(iterator: Tensor) -> Reading | None:
     return getattr(iterator, "_tfdata_reading", None)
 
 
-@around
+@around(**op_targets(*READERS))
 def read(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Gives an op that consumes a dataset a copy for its epoch, and new weights."""
+    """Each reader needs an epoch of its own, and current weights."""
     given = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
     if not tf.executing_eagerly():
         return original(**current_at_each_call(given))
@@ -95,9 +96,9 @@ def _current(tensor: Tensor) -> Tensor:
     return variant
 
 
-@around
+@around("tensorflow.data:DatasetSpec", "to_tensors")
 def pass_to_graph(original: Function, spec: Any, dataset: Dataset, /) -> list[Tensor]:
-    """Treats a `tf.function` that is given a dataset as one more reader."""
+    """A `tf.function` that is given a dataset is one more reader."""
     variants = original(spec, dataset)
     if tf.executing_eagerly():
         return list(map(_current, variants))

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Nest, Tensor
+from keras_tfdata_patch._compat.dataset_internals import STAGES, op_targets
 from keras_tfdata_patch._datasets import (
     copies,
     iteration,
@@ -18,12 +19,13 @@ from keras_tfdata_patch._datasets import (
     user_calls,
 )
 from keras_tfdata_patch._datasets.stages import Stage
-from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._patching import Function, around, replacing
 from keras_tfdata_patch._weights import captures
 
 
+@replacing(**op_targets(*STAGES))
 def record_stage(original: Function) -> Function:
-    """Wraps an op that makes a dataset, so that its result remembers the call."""
+    """An iterator can own its epoch only in a copy, so a dataset remembers its call."""
     signature = functools.cache(lambda: inspect.signature(original))
 
     @functools.wraps(original)
@@ -89,9 +91,9 @@ def _stacked(*, shape: Nest, variants: list[Tensor]) -> Tensor:
     return tf.convert_to_tensor(tf.nest.pack_sequence_as(shape, variants))
 
 
-@around
+@around("tensorflow.data:DatasetSpec", "_to_tensor_list")
 def record_elements(original: Function, spec: Any, datasets: Nest, /) -> list[Tensor]:
-    """Records a list of datasets that become the elements of another, as a stage."""
+    """Datasets that are elements of another must be copied with it."""
     if not (isinstance(datasets, list | tuple) and tf.executing_eagerly()):
         return original(spec, datasets)
     variants = [dataset._variant_tensor for dataset in tf.nest.flatten(datasets)]

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._compat import tf_internals
+from keras_tfdata_patch._compat.dataset_internals import SENDERS, op_targets
 from keras_tfdata_patch._datasets import copies, epochs, streams
 from keras_tfdata_patch._datasets.rebuilding import Purpose, Rebuilt
 from keras_tfdata_patch._datasets.stages import Stage, stage_of
@@ -81,9 +82,9 @@ def _apart_when_run(dataset: Tensor) -> Tensor:
     )
 
 
-@around
+@around(**op_targets(*SENDERS))
 def send_to_workers(original: Function, dataset: Tensor, *args: Any, **kw: Any) -> Any:
-    """Sends the service a copy of the dataset in which workers draw apart."""
+    """Workers would repeat each other's draws, and keep old weights."""
     stage = stage_of(dataset)
     if stage is None:
         if captures.current_trace() and not tf_internals.in_save_context():

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Dataset, Tensor, TensorLike
 from keras_tfdata_patch._compat import dataset_internals, tf_internals
+from keras_tfdata_patch._compat.dataset_internals import INT64_SCALARS
 from keras_tfdata_patch._dispatch import scopes
 from keras_tfdata_patch._dispatch.context import Trace
 from keras_tfdata_patch._random import keys
@@ -20,7 +21,6 @@ from keras_tfdata_patch._weights import captures
 
 _NAME = "keras_keys"
 _METADATA = tf_internals.Metadata(name=_NAME.encode()).SerializeToString()
-INT64_SCALARS = {"output_types": [tf.int64], "output_shapes": [[]]}
 _INT64_PAIRS = {"output_types": [tf.int64], "output_shapes": [[2]]}
 
 

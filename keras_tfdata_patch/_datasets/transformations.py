@@ -21,6 +21,8 @@ from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import keys
 from keras_tfdata_patch._weights import captures
 
+_DATA, _DATASET = "tensorflow.python.data", "tensorflow.data:Dataset"
+
 
 def _expecting(
     on_draw: Callable[[Wrapper], None], is_loop_body: bool = False
@@ -75,11 +77,11 @@ class _Input(tf_internals.UnaryDataset):
             result._input_dataset = self._original
 
 
-@around
+@around(_DATASET, ("map", "flat_map", "interleave", "reduce"))
 def key_elements(
     original: Function, dataset: Dataset, *args: Any, **kwargs: Any
 ) -> Any:
-    """Calls a method such as `map`, with a key for each element if it draws."""
+    """A function that draws needs a key for each element."""
     keyed = _Input(dataset)
     with _expecting(keyed.attach_keys):
         result = original(keyed, *args, **kwargs)
@@ -87,11 +89,18 @@ def key_elements(
     return result
 
 
-@around
+@around(
+    (
+        f"{_DATA}.ops.scan_op:_ScanDataset",
+        f"{_DATA}.ops.readers:ParallelInterleaveDataset",
+        f"{_DATA}.experimental.ops.batching:_MapAndBatchDataset",
+    ),
+    "__init__",
+)
 def key_elements_on_init(
     original: Function, result: Any, input_dataset: Dataset, *args: Any, **kwargs: Any
 ) -> None:
-    """Does the same for a stage that TensorFlow also makes without its method."""
+    """TensorFlow also makes these stages without their `Dataset` method."""
     keyed = _Input(input_dataset)
     # AutoGraph turns `for element in dataset` into a scan with this option.
     is_loop_body = kwargs.get("use_default_device") is False
@@ -100,11 +109,11 @@ def key_elements_on_init(
     keyed.step_aside(result)
 
 
-@around
+@around(_DATASET, ("filter", "take_while"))
 def key_predicate(
     original: Function, dataset: Dataset, *args: Any, **kwargs: Any
 ) -> Any:
-    """Calls a method such as `filter` with keys, and takes them off its result."""
+    """A predicate that draws needs a key, which must not be passed on."""
     keyed = _Input(dataset, outputs_keys=True)
     with _expecting(keyed.attach_keys):
         result = original(keyed, *args, **kwargs)
@@ -140,9 +149,9 @@ def _replay(wrapper: Wrapper) -> Function:
     return call
 
 
-@around
+@around(_DATASET, "group_by_window")
 def key_windows(original: Function, dataset: Dataset, *args: Any, **kwargs: Any) -> Any:
-    """Calls `group_by_window`, with separate keys for each function that draws."""
+    """Each of its functions that draws needs keys of its own."""
     drawing: list[Any] = []
     with _expecting(drawing.append):
         grouped = original(dataset, *args, **kwargs)

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_tfdata_patch import _older_keras
 from keras_tfdata_patch._aliases import Layer
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._dispatch import (
@@ -19,7 +20,7 @@ from keras_tfdata_patch._dispatch import (
 )
 from keras_tfdata_patch._dispatch.context import LayerKind, Mode, NativeCall
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._patching import Function, around, replacing
 from keras_tfdata_patch._tracebacks import hide_own_frames
 
 _ABSENT = object()
@@ -33,8 +34,9 @@ class UnexpectedDraw(BaseException):
     """Stops a native call that draws. Keras would rewrite an `Exception`."""
 
 
+@replacing("keras:Layer", "__call__")
 def route_call(original: Function) -> Function:
-    """Makes a layer run on the side of its inputs. `around` would be too slow."""
+    """A layer must run on the side that its inputs belong to."""
 
     @functools.wraps(original)
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -140,8 +142,9 @@ def call_as_tensorflow(call: Function, layer: Layer, args: Any, kwargs: Any) -> 
     return outputs
 
 
-@around
+@around("keras:Layer", "_maybe_build", while_tracing=True)
 def build_natively(original: Function, layer: Layer, call_spec: Any) -> Any:
+    """A layer that is built in a trace must still train natively."""
     runs_once = context.current().native_call is NativeCall.RUN_ONCE
     if layer.built or not (context.in_non_native_graph() or runs_once):
         return original(layer, call_spec)
@@ -189,19 +192,18 @@ def _build_without_shapes(original: Function, layer: Layer, call_spec: Any) -> N
         raise errors.for_unknown_rank(f"{refusal}: {error}") from error
 
 
-@around
+@around("keras.utils:FeatureSpace", "_check_if_built", when=context.routing)
 def finish_building_natively(original: Function, space: Layer) -> Any:
-    if not context.routing():
-        return original(space)
+    """A reloaded one makes its encoders in its first call, in the graph."""
     with scopes.outside_graph(NativeCall.BUILD):
         return original(space)
 
 
-@around
+@around(_older_keras.DATA_LAYER, "__call__", while_tracing=True, replaces=True)
 def call_preprocessing_layer(
     original: Function, layer: Layer, inputs: Any, **kwargs: Any
 ) -> Any:
-    """Replaces Keras's `DataLayer.__call__`, which casts labels and switches state."""
+    """It casts ids, labels and masks, and switches a shared instance."""
     if not context.routing():
         forced_native = (
             context.current().mode is Mode.NATIVE and not tf.executing_eagerly()

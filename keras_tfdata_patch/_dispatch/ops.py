@@ -14,11 +14,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_tfdata_patch import _older_keras
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._dispatch.context import Mode
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, around, resolve
+from keras_tfdata_patch._patching import Function, around, replacing, resolve
 from keras_tfdata_patch._tracebacks import hide_own_frames
 
 # Shape inference is always native, and devices have a patch of their own.
@@ -29,8 +30,11 @@ _DATA_PARAMETERS = frozenset("a array fill_value inputs values x x1 x2 xs".split
 _FLAGS = ("SUPPORTS_RAGGED_TENSORS", "SUPPORTS_SPARSE_TENSORS")
 
 
+@replacing(tuple(keras_internals.TENSORFLOW_MODULES), "__class__", while_tracing=True)
 def routed_module_class(module_class: type) -> type:
-    """Returns a class for backend modules that chooses each op at its call.
+    """Each op looks its implementation up in the backend's modules.
+
+    Returns a class for backend modules that chooses each op at its call.
 
     The modules' dictionaries keep the native functions. `torch.compile` reads
     them there, and `mock.patch` can still assign to them.
@@ -183,9 +187,17 @@ def _tensorflow_ops_by_native_id() -> dict[int, Function]:
     }
 
 
-@around
+@around(
+    (
+        "keras.src.ops.operation:ElementwiseUnaryOperation",
+        "keras.src.ops.operation:ElementwiseBinaryOperation",
+    ),
+    "__call__",
+    while_tracing=True,
+    needed=_older_keras.HAS_CALL_FN,
+)
 def route_call_fn(original: Function, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Routes an op class that has bound its native function at import."""
+    """Elementwise op classes take their native function at import."""
     tensorflow_op = (
         _tensorflow_ops_by_native_id().get(id(op.call_fn))
         if context.routing()
@@ -198,9 +210,16 @@ def route_call_fn(original: Function, op: Any, /, *args: Any, **kwargs: Any) -> 
     return original(routed, *args, **kwargs)
 
 
-@around
+@around(
+    "keras.ops",
+    ("custom_gradient", *["grad"] * _older_keras.HAS_GRAD),
+    also=(("keras", "remat"),),
+    in_place=True,
+    needed=native.is_foreign,
+)
+@around("keras.ops", "vectorize", in_place=True)
 def transform_at_each_call(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Makes a decorator such as `custom_gradient` choose its backend late."""
+    """It would bind a function to the native backend for good, so it chooses late."""
     with scopes.natively() if context.current().mode else contextlib.nullcontext():
         native_op = original(*args, **kwargs)
 

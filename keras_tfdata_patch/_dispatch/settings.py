@@ -6,18 +6,33 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_tfdata_patch import _older_keras
 from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._patching import Function, around, replacing
 
 
-@around
+@around(
+    "keras.config",
+    "backend",
+    while_tracing=True,
+    in_place=True,
+    needed=native.is_foreign,
+)
 def answer_tensorflow(original: Function) -> Any:
+    """Code that asks for the backend's name must take TensorFlow's path."""
     return "tensorflow" if context.routing() else original()
 
 
+@replacing(
+    "keras.src.utils.backend_utils:DynamicBackend",
+    "_backend",
+    while_tracing=True,
+    adds=True,
+    needed=native.is_foreign,
+)
 def dynamic_backend_name(_: None) -> property:
-    """Answers a `DynamicBackend`'s name for each thread, and never switches it."""
+    """Built-in layers switch it for every thread, and may leave it so."""
 
     def get(backend: Any) -> str:
         name: str = vars(backend)["_backend"]
@@ -33,8 +48,12 @@ def dynamic_backend_name(_: None) -> property:
     return property(get, set_)
 
 
-@around
+@around(
+    "keras.src.backend", "device_scope", while_tracing=True, needed=native.is_foreign
+)
 def also_place_graph_ops(original: Function, device_name: Any) -> Any:
+    """`keras.device` would place only native ops."""
+
     @contextlib.contextmanager
     def both() -> Iterator[None]:
         with original(device_name), tf.device(device_name.replace("cuda", "gpu")):
@@ -45,15 +64,24 @@ def also_place_graph_ops(original: Function, device_name: Any) -> Any:
     return original(device_name)
 
 
-@around
+@around(
+    "keras.src.distribution.distribution_lib",
+    "distribute_tensor",
+    while_tracing=True,
+    needed=native.is_foreign,
+)
 def skip_graph_tensors(original: Function, tensor: Any, layout: Any) -> Any:
+    """A native device layout cannot apply to a graph tensor."""
     if context.routing() and any(map(tensors.is_graph_value, tensors.leaves(tensor))):
         return tensor
     return original(tensor, layout)
 
 
+@replacing(
+    "keras:Operation", "__new__", while_tracing=True, needed=_older_keras.USES_NNX
+)
 def new_natively(original: Any) -> Any:
-    """Makes a layer natively, since only on JAX does Keras give it its NNX state."""
+    """Only on JAX does Keras give a layer its NNX state, so it is made natively."""
 
     def new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
         with scopes.natively():

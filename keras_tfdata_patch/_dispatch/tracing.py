@@ -9,7 +9,7 @@ from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._dispatch import context, errors, tensors
 from keras_tfdata_patch._dispatch.context import Context, Mode, Trace
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, around, installation
+from keras_tfdata_patch._patching import Function, around, installation, replacing
 
 
 def _context_in(trace: Trace, eager: bool) -> Context:
@@ -50,8 +50,9 @@ def running(trace: Trace, eager: bool) -> Iterator[None]:
             trace.layers.clear()
 
 
-@around
+@around("tensorflow.python.framework.func_graph", "func_graph_from_py_func")
 def route_while_tracing(original: Function, *args: Any, **kwargs: Any) -> Graph:
+    """Keras has no way to learn that a TensorFlow trace has begun."""
     graph = kwargs.get("func_graph")
     if isinstance(graph, tf_internals.ControlFlowFuncGraph):
         return original(*args, **kwargs)  # Part of the trace that is under way.
@@ -65,5 +66,7 @@ def route_while_tracing(original: Function, *args: Any, **kwargs: Any) -> Graph:
         return original(*args, **kwargs)
 
 
+@replacing("tensorflow.python.autograph.core.config", "CONVERSION_RULES")
 def skip_this_package(rules: tuple[Any, ...]) -> tuple[Any, ...]:
+    """AutoGraph leaves Keras alone, but would rewrite this package."""
     return (tf_internals.DoNotConvert(__name__.partition(".")[0]), *rules)

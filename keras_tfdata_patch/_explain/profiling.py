@@ -13,22 +13,18 @@ from typing import Any
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Dataset, Tensor
-from keras_tfdata_patch._compat.dataset_internals import op_targets
+from keras_tfdata_patch._compat.dataset_internals import ops
 from keras_tfdata_patch._datasets import streams
 from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._explain.steps import Step
-from keras_tfdata_patch._patching import resolve
 from keras_tfdata_patch._weights import captures
 
 # They hold state that the dataset shares, or run ahead, and pass each element on.
 _LEFT_OUT = ("cache", "snapshot", "shuffle", "prefetch", "options")
 _SEQUENTIAL = {
-    name: getattr(resolve(module), sequential)
-    for name, (module, sequential) in zip(
-        ("map", "batch", "interleave"),
-        op_targets(["map_dataset", "batch_dataset_v2", "interleave_dataset"]),
-        strict=True,
-    )
+    "map": ops.map_dataset,
+    "batch": ops.batch_dataset_v2,
+    "interleave": ops.interleave_dataset,
 }
 
 

@@ -28,16 +28,18 @@ _COPIES = "_tfdata_copies"
 _PYTHON_OPS = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless"})
 
 
-@around
+@around(internals.ARCHIVE, "_convert_to_tf_variable", needed=internals.NEEDS_TORCH_XLA)
 def convert_variable(original: Function, archive: Any, variable: Any, /) -> Any:
+    """TensorFlow cannot read a PyTorch parameter."""
     if not isinstance(variable, keras.Variable):
         return variable  # Keras has checked that it is TensorFlow's own.
     value = tf.cast(tensors.to_numpy(variable), variable.dtype)
     return tf.Variable(value, trainable=variable.trainable, name=variable.name)
 
 
-@around
+@around(internals.BACKEND_ARCHIVE, internals.TRACK_LAYER, needed=native.is_foreign)
 def track_layer(original: Function, archive: Any, layer: Layer, /) -> None:
+    """An endpoint that is a plain graph must read the archive's variables."""
     groups = [
         (layer.trainable_variables, archive.trainable_variables),
         (layer.non_trainable_variables, archive.non_trainable_variables),
@@ -75,7 +77,7 @@ def _serving(fn: Function, like_pipeline: bool = False) -> Function:
     return _named_like(fn, serve)
 
 
-@around
+@around(internals.BACKEND_ARCHIVE, internals.ADD_ENDPOINT)
 def add_endpoint(
     original: Function,
     archive: Any,
@@ -85,6 +87,7 @@ def add_endpoint(
     /,
     **kw: Any,
 ) -> Any:
+    """An endpoint must give what a pipeline gives, also on 64 bits."""
     like_pipeline = _needs_pipeline(fn, signature)
     if not native.is_foreign:
         return original(archive, name, _serving(fn, like_pipeline), signature, **kw)
@@ -137,7 +140,7 @@ def _refusing_wide_integers(endpoint: Any, fn: Function, signature: Nest) -> Any
     return tf.function(_named_like(fn, serve), signature, autograph=False)
 
 
-@around
+@around(internals.ARCHIVE, "track_and_add_endpoint", needed=internals.NEEDS_TORCH_XLA)
 def track_and_add_endpoint(
     original: Function,
     archive: Any,
@@ -146,6 +149,8 @@ def track_and_add_endpoint(
     input_signature: Nest,
     **kwargs: Any,
 ) -> Any:
+    """On PyTorch it goes straight to `torch_xla`."""
+
     def as_graph() -> Any:
         archive.track(resource)
         return archive.add_endpoint(name, resource.__call__, input_signature, **kwargs)

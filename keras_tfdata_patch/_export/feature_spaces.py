@@ -11,25 +11,28 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer
 from keras_tfdata_patch._dispatch.layers import runs_user_code
-from keras_tfdata_patch._patching import Function, Patch, around
+from keras_tfdata_patch._patching import Function, around
 
+_SPACE = "keras.utils:FeatureSpace"
 _WIDE = {"int32": "int64", "float32": "float64"}
 #: An attribute of a feature, and a key beside its config, which plain Keras ignores.
 _DTYPE = "_tfdata_dtype"
 
 
-@around
+@around(_SPACE, "_feature_to_input")
 def _make_input(original: Function, space: Layer, name: str, feature: Any) -> Any:
+    """An export would cut large ids to 32 bits."""
     dtype = getattr(feature, _DTYPE, None)
     if dtype is None and not runs_user_code(feature.preprocessor):
         dtype = _WIDE.get(feature.dtype)
     return original(space, name, SimpleNamespace(dtype=dtype or feature.dtype))
 
 
-@around
+@around(_SPACE, "adapt")
 def _adapt(
     original: Function, space: Layer, dataset: Any, *args: Any, **kw: Any
 ) -> Any:
+    """Only the data says which dtypes the inputs should have."""
     if isinstance(dataset, dict):
         dataset = tf.data.Dataset.from_tensor_slices(dataset)
     columns = getattr(dataset, "element_spec", None)
@@ -43,28 +46,19 @@ def _adapt(
     return original(space, dataset, *args, **kw)
 
 
-@around
+@around(_SPACE, "get_config")
 def _get_config(original: Function, space: Layer) -> dict[str, Any]:
+    """A saved one must keep the dtypes of its inputs."""
     config = original(space)
     for name, feature in space.features.items():
         config["features"][name][_DTYPE] = getattr(feature, _DTYPE, None)
     return config
 
 
-@around
+@around(_SPACE, "_standardize_feature")
 def _load_feature(original: Function, space: Layer, name: str, feature: Any) -> Any:
+    """A loaded one must get the dtypes of its inputs back."""
     loaded = original(space, name, feature)
     if isinstance(feature, dict):
         setattr(loaded, _DTYPE, feature.get(_DTYPE))
     return loaded
-
-
-PATCHES = tuple(
-    Patch("keras.utils:FeatureSpace", method, replace, reason)
-    for method, replace, reason in (
-        ("_feature_to_input", _make_input, "An export would cut large ids to 32 bits."),
-        ("adapt", _adapt, "Only the data says which dtypes the inputs should have."),
-        ("get_config", _get_config, "A saved one must keep those dtypes."),
-        ("_standardize_feature", _load_feature, "A loaded one must get them back."),
-    )
-)

@@ -10,15 +10,16 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import Layer, Model
 from keras_tfdata_patch._export import internals
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._patching import Function, around, replacing
 from keras_tfdata_patch._thread_values import ThreadValue
 
 #: While it is true, a layer gets `training=False` unless its caller says otherwise.
 is_exporting = ThreadValue(False)
 
 
+@replacing("keras:Layer", "_get_call_context")
 def default_to_inference(original: Function) -> Function:
-    """Makes `training` default to false in an export. `around` would be too slow."""
+    """An exporter calls a model without saying that it does not train."""
 
     @functools.wraps(original)
     def get_call_context(self: Layer) -> Any:
@@ -30,7 +31,10 @@ def default_to_inference(original: Function) -> Function:
     return get_call_context
 
 
+@replacing("keras:Model", "_default_save_signature", needed=not native.is_foreign)
 def default_signature(original: property) -> property:
+    """`tf.saved_model.save` would serve a model that augments."""
+
     def signature(model: Model) -> Any:
         function = original.__get__(model)
         serve = is_exporting.set_to(True)(function.python_function)
@@ -39,8 +43,9 @@ def default_signature(original: property) -> property:
     return property(signature)
 
 
-@around
+@around("keras:Model", "export")
 def export(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
+    """It would trace layers that augment by default, or lose its input."""
     call = inspect.signature(original).bind(model, *args, **kwargs)
     with is_exporting.set_to(True):
         if call.arguments.get("format", "tf_saved_model") != "tf_saved_model":

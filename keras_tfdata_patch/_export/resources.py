@@ -28,9 +28,9 @@ def _captured_by(function: Any) -> Iterator[Any]:
             yield owner
 
 
-@around
+@around(internals.GRAPH_VIEW, "_breadth_first_traversal")
 def track_captured(original: Function, view: Any) -> Any:
-    """Adds the tables and weights that saved functions read to what is saved."""
+    """TensorFlow does not find the tables and weights of native layers."""
     original(view)
     # Keras saves a copy of its variable, which is all that a session would restore.
     for children in view._children_cache.values():

@@ -17,16 +17,17 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import Layer, Tensor, TensorLike
 from keras_tfdata_patch._dispatch import context, tensors
 from keras_tfdata_patch._fixes.layers.methods import StandIn
-from keras_tfdata_patch._fixes.registry import PATCHES, patches
+from keras_tfdata_patch._fixes.registry import patches
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._operators import dtypes
-from keras_tfdata_patch._patching import Function, Patch
+from keras_tfdata_patch._patching import Function, around, replacing
 
 LAYERS = (
     keras.layers.Discretization,
     keras.layers.Normalization,
     keras.layers.Rescaling,
 )
+_CASTERS = ("keras:Sequential", *(f"keras.layers:{x.__name__}" for x in LAYERS))
 
 
 def _reads_64_bits(layer: Layer) -> bool:
@@ -35,8 +36,9 @@ def _reads_64_bits(layer: Layer) -> bool:
     return isinstance(layer, LAYERS)
 
 
+@replacing(_CASTERS, "autocast", while_tracing=True, adds=True)
 def _leave_casting_to_call(_: None) -> property:
-    """Returns a property that turns `autocast` off for these layers in a pipeline."""
+    """A float64 feature would be cut to 32 bits before `call` sees it."""
 
     def get(layer: Layer) -> bool:
         if "autocast" not in vars(layer):  # The layer is being made.
@@ -89,7 +91,7 @@ def _features_of(batch: Any) -> Any:
     return tensors.to_numpy(x) if tensors.is_foreign(x) else np.asarray(x)
 
 
-@patches("keras.layers:Normalization", "adapt", when=None)
+@around("keras.layers:Normalization", "adapt")
 def _adapt(original: Function, layer: Layer, data: Any) -> None:
     """In float32, the variance of timestamps is mostly rounding."""
     if isinstance(data, tf.data.Dataset):
@@ -144,15 +146,3 @@ def _call_in_turn(
         if inputs.shape.rank == len(model.inputs[0].shape):
             model = StandIn(model, _functional=None)
     return original(model, inputs, *args, **kwargs)
-
-
-PATCHES.append(
-    Patch(
-        ("keras:Sequential", *(f"keras.layers:{x.__name__}" for x in LAYERS)),
-        "autocast",
-        _leave_casting_to_call,
-        reason="A float64 feature would be cut to 32 bits before `call` sees it.",
-        while_tracing=True,
-        adds=True,
-    )
-)

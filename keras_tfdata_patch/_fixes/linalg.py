@@ -21,7 +21,9 @@ _NO_HALVES = ("cholesky_inverse", "det", "solve_triangular")
 
 
 @patches(
-    "keras.src.ops.linalg", ("_assert_square", "_assert_a_b_compat"), context.routing
+    "keras.src.ops.linalg",
+    ("_assert_square", "_assert_a_b_compat"),
+    when=context.routing,
 )
 def _allow_unknown_sizes(original: Function, *matrices: Any) -> None:
     """Keras's shape checks take an unknown size for a wrong one."""

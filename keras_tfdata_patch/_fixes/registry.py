@@ -14,8 +14,6 @@ It is off on the TensorFlow backend, where the old answer is the model's.
 """
 
 import functools
-import inspect
-from collections.abc import Callable
 from typing import Any
 
 from keras_tfdata_patch import _known_code
@@ -24,9 +22,15 @@ from keras_tfdata_patch._dispatch import context, hooks, scopes, tensors
 from keras_tfdata_patch._dispatch.context import Topic
 from keras_tfdata_patch._graph_helpers import arguments_of
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, MissingTargetError, Patch, around
+from keras_tfdata_patch._patching import (
+    Decorator,
+    Function,
+    MissingTargetError,
+    Names,
+    around,
+    only,
+)
 
-PATCHES: list[Patch] = []
 _fixes: dict[Function, Function] = {}
 #: What makes an op of an older release work as the newest does. Its fix gets that.
 _upgrades: dict[Function, Function] = {}
@@ -44,26 +48,18 @@ def fixed(op: Function) -> Function:
     return result
 
 
-def _only(when: Callable[[], bool], fix: Function) -> Function:
-    @functools.wraps(fix)
-    def guarded(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        return fix(original, *args, **kwargs) if when() else original(*args, **kwargs)
-
-    return guarded
-
-
 def fixes(
     family: str,
     *names: str,
     changes_results: bool = False,
     wrong_by_numpy: bool = False,
     is_upgrade: bool = False,
-) -> Callable[[Function], Function]:
+) -> Decorator:
     """Registers `fix(original, ...)` for each of the ops that this Keras has."""
     table = _upgrades if is_upgrade else _fixes
 
     def register(fix: Function) -> Function:
-        outside_models = _only(context.in_non_native_graph, fix)
+        outside_models = only(context.in_non_native_graph, fix)
         for name in names:
             try:
                 op = tensorflow_op(family, name)
@@ -79,23 +75,15 @@ def fixes(
     return register
 
 
-def patches(
-    owner: str | tuple[str, ...],
-    attribute: str | tuple[str, ...],
-    when: Callable[[], bool] | None = context.in_non_native_graph,
-    **options: Any,
-) -> Callable[[Function], Function]:
-    """Adds a `Patch`, with `options`, that calls `fix(original, ...)` in a trace.
-
-    Unless `when()` is true, Keras's function runs alone. With `when=None` the fix
-    always runs, also outside a trace.
-    """
+def patches(owner: Names, attribute: Names, **options: Any) -> Decorator:
+    """Like `around`, but by default the fix leaves a model's own graphs alone."""
 
     def register(fix: Function) -> Function:
-        replace = around(_only(when, fix) if when else fix)
-        row = {"while_tracing": bool(when), "replaces": _known_code.replaces(fix)}
-        PATCHES.append(Patch(owner, attribute, replace, fault_of(fix), **row | options))
-        return fix
+        usual = {
+            "when": context.in_non_native_graph,
+            "replaces": _known_code.replaces(fix),
+        }
+        return around(owner, attribute, **usual | options)(fix)
 
     return register
 
@@ -116,12 +104,7 @@ def on_graph_tensors(fix: Function) -> Function:
     return functools.wraps(fix)(call)
 
 
-def fault_of(fix: Function) -> str:
-    """Returns the first paragraph of the docstring of `fix`, as one line."""
-    return (inspect.getdoc(fix) or "").partition("\n\n")[0].replace("\n", " ")
-
-
-@patches(*hooks.CALL_OP, when=None)
+@around(*hooks.CALL_OP)
 def _call_fixed(original: Function, op: Function, args: Any, kwargs: Any) -> Any:
     """Many of TensorFlow's ops fail at unknown sizes, or are wrong."""
     return original(fixed(op) if op in _fixes or op in _upgrades else op, args, kwargs)

@@ -12,14 +12,22 @@ from keras_tfdata_patch._dispatch import context, scopes
 from keras_tfdata_patch._dispatch.context import Mode
 from keras_tfdata_patch._graph_only import internals
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._patching import Function, replacing
 
+_ENCODERS = tuple(
+    f"keras.layers:{name}"
+    for name in """CategoryEncoding Discretization HashedCrossing Hashing IntegerLookup
+        StringLookup TextVectorization""".split()
+)
 # These compute with the native backend, and so give its sparse tensors, if any.
 _NATIVE_ENCODERS = (keras.layers.CategoryEncoding, keras.layers.Discretization)
 
 
+@replacing(
+    (*_ENCODERS, "keras.layers:InputLayer"), "__init__", needed=native.is_foreign
+)
 def accept_ragged_and_sparse(original: Function) -> Function:
-    """A constructor, which asks the backend whether it has such tensors."""
+    """They ask the backend, and so refuse `ragged=True` and `sparse=True`."""
     signature = inspect.signature(original)
 
     @functools.wraps(original)
@@ -44,8 +52,9 @@ def _lacking_kind(layer: Layer) -> str | None:
     return "sparse" if layer.sparse else None
 
 
+@replacing(_ENCODERS, "call", needed=native.is_foreign)
 def refuse_native_call(original: Function) -> Function:
-    """A layer's `call`. It is on the native hot path, hence not `around`."""
+    """The native backend has no ragged or sparse tensor to return."""
 
     @functools.wraps(original)
     def call(self: Layer, *args: Any, **kwargs: Any) -> Any:

@@ -18,7 +18,7 @@ from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._graph_only import splitting
 from keras_tfdata_patch._graph_only.internals import DatasetAdapter
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._patching import Function, around, replacing
 from keras_tfdata_patch._thread_values import ThreadValue
 
 _FEATURES = "_tfdata_features"
@@ -39,8 +39,9 @@ def _as_tensor_if_text(column: Any) -> Any:
     return tf.constant(np.asarray(column, object), tf.string)
 
 
-@around
+@around("keras:Model", ("fit", "evaluate", "predict"), needed=native.is_foreign)
 def split_model(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
+    """The front of a model that takes strings must run in `tf.data`."""
     inputs = _inputs_of(model)
     lacks_input = isinstance(model, keras.Sequential) and not inputs
     is_split = splitting.needs_split(model, inputs) or (
@@ -61,8 +62,13 @@ def split_model(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
         raise
 
 
-@around
+@around(
+    "keras.src.trainers.epoch_iterator:EpochIterator",
+    "__init__",
+    needed=native.is_foreign,
+)
 def map_front(original: Function, steps: Any, *args: Any, **kwargs: Any) -> None:
+    """Only here are arrays, datasets and validation data all batches."""
     original(steps, *args, **kwargs)
     if (reader := _reader.value) is None:
         return
@@ -121,8 +127,13 @@ def _is_features(inputs: Nest) -> bool:
     return type(inputs) is dict and _FEATURES in inputs
 
 
+@replacing(
+    ("keras.src.models.functional:Functional", "keras:Sequential"),
+    "call",
+    needed=native.is_foreign,
+)
 def call_back_of_model(original: Function) -> Function:
-    """It is on the native hot path, hence not `around`."""
+    """A step gets what the front has made, and must run only the rest."""
 
     @functools.wraps(original)
     def call(self: Model, inputs: Nest, *args: Any, **kwargs: Any) -> Any:
@@ -134,8 +145,12 @@ def call_back_of_model(original: Function) -> Function:
     return call
 
 
+@replacing("keras:Model", "__call__", needed=native.is_foreign)
 def explain_call_on_strings(inherited: Function) -> Function:
-    """It patches `Model.__call__`, so that other layers do not pay for it."""
+    """Its error would not say that strings need a graph.
+
+    It patches `Model.__call__`, so that other layers do not pay for it.
+    """
 
     @functools.wraps(inherited)
     def call(self: Model, *args: Any, **kwargs: Any) -> Any:

@@ -20,9 +20,12 @@ def unpickle(load: Function, arguments: tuple[Any, ...], origin: int) -> Any:
     return saveable
 
 
-@around
+@around("keras.src.saving.keras_saveable:KerasSaveable", "__reduce__")
 def remember_origin(original: Function, saveable: Any) -> Any:
-    """`__reduce__`. Keras pickles by way of the config, which has no such place."""
+    """A `DataLayer` that is pickled for each task would repeat its draws.
+
+    `__reduce__`. Keras pickles by way of the config, which has no such place.
+    """
     reduced = original(saveable)
     if not _generators_in(saveable):
         return reduced  # It must open without this package.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_tfdata_patch._compat import capture_internals
+from keras_tfdata_patch._compat import tf_internals
 
 #: TensorFlow takes over memory that starts at a multiple of this, and copies other.
 ALIGNMENT = 64
@@ -24,7 +24,7 @@ def aligned_copy(array: Any) -> Any:
 def view_as_tensor(array: Any) -> tf.Tensor:
     """A tensor in the memory of an aligned array. `tf.constant` would copy it."""
     with tf.device("CPU:0"):
-        return capture_internals.EagerTensor(array, tf.constant(0).device)
+        return tf_internals.EagerTensor(array, tf.constant(0).device)
 
 
 def are_same(one: Any, other: Any) -> bool:

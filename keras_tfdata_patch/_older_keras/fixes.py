@@ -12,7 +12,7 @@ from keras_tfdata_patch._aliases import Layer, Tensor, TensorLike
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.layers.geometry import WARPS, steps_of
 from keras_tfdata_patch._fixes.layers.methods import StandIn, fixes_method, transforms
-from keras_tfdata_patch._fixes.registry import fixes, patches
+from keras_tfdata_patch._fixes.registry import fixes
 from keras_tfdata_patch._graph_helpers import (
     arguments_of,
     as_tensor,
@@ -28,7 +28,7 @@ from keras_tfdata_patch._older_keras import (
 )
 from keras_tfdata_patch._operators import dtypes
 from keras_tfdata_patch._operators.dtypes import promoted
-from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._patching import Function, around
 
 
 def _fixes_older(*names: str, family: str = "numpy") -> Callable[[Function], Function]:
@@ -244,7 +244,7 @@ def _flatten(original: Function, layer: Layer, inputs: TensorLike) -> Any:
     return tf.reshape(inputs, [shape_of(inputs)[0], -1])
 
 
-@patches("keras.layers:CategoryEncoding", "get_config", None, needed=LEAVES_OUT_SPARSE)
+@around("keras.layers:CategoryEncoding", "get_config", needed=LEAVES_OUT_SPARSE)
 def _save_sparse(original: Function, layer: Layer) -> dict[str, Any]:
     """It leaves `sparse` out."""
     return {**original(layer), "sparse": layer.sparse}

@@ -11,7 +11,12 @@ from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights import variables
 
 
-@around
+@around(
+    "tensorflow.python.framework.tensor_conversion_registry",
+    "convert",
+    while_tracing=True,
+    needed=native.is_foreign,
+)
 def accept_native_operands(
     original: Function,
     value: Any,
@@ -22,7 +27,7 @@ def accept_native_operands(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """Lets `tf.*` functions and the operators of `tf.Tensor` take native values."""
+    """TensorFlow would freeze a variable, and fail on some native tensors."""
     if isinstance(value, list | tuple) and context.routing():
         # TensorFlow would read these through NumPy, which freezes a variable.
         value = tensors.map_leaves(_convert_list_item, value)

@@ -12,17 +12,23 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Tensor, TensorLike
-from keras_tfdata_patch._compat import operator_internals
+from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._operators import eager_values
+from keras_tfdata_patch._operators.operators import TENSORS
 from keras_tfdata_patch._patching import Function, around
 
 _ALL = slice(None)
 
 
-@around
+@around(
+    (*TENSORS, "tensorflow:Variable", *native.indexed_classes),
+    "__getitem__",
+    while_tracing=True,
+)
 def index(original: Function, tensor: TensorLike, *args: Any, **kwargs: Any) -> Any:
+    """Each side refuses the other's indices, and TensorFlow index arrays."""
     if not isinstance(tensor, tf.Tensor | tf.Variable | tf.RaggedTensor):
         return tensors.index_native_tensor(original, tensor, *args)
     if len(args) != 1 or kwargs or not context.routing():
@@ -56,7 +62,7 @@ def _parts(key: Any) -> list[Any]:
 
 def _means_tuple(items: list[Any]) -> bool:
     """Whether `x[[a, b]]` is the old way to write `x[a, b]`."""
-    in_numpy_mode = operator_internals.slices_like_numpy()
+    in_numpy_mode = tf_internals.slices_like_numpy()
     for item in items:
         if item is None or item is Ellipsis or isinstance(item, slice | list | tuple):
             return True
@@ -176,7 +182,7 @@ def _with_gathers(tensor: Tensor, parts: list[Any]) -> list[Any]:
     if rank is not None and taken > rank:
         raise IndexError(f"Too many indices: {taken} for a tensor of rank {rank}.")
     gathers_integers = (
-        native.indexes_like_numpy and not operator_internals.slices_like_numpy()
+        native.indexes_like_numpy and not tf_internals.slices_like_numpy()
     )
     result: list[Any] = []
     for axis, part in zip(_axes(parts, _axes_taken), parts, strict=True):

@@ -7,16 +7,17 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._dispatch import context, layers
+from keras_tfdata_patch._dispatch import context, hooks, layers
 from keras_tfdata_patch._dispatch.context import LayerKind, Mode
 from keras_tfdata_patch._operators import dtypes, eager_values
 from keras_tfdata_patch._patching import Function, around
 
 
-@around
+@around(*hooks.CALL_LAYER)
 def call_with_eager_dtypes(
     original: Function, call: Function, layer: Layer, args: Any, kwargs: Any
 ) -> Any:
+    """A layer must return the dtypes that it returns eagerly."""
     with dtypes.within(layer):
         outputs = original(call, layer, args, kwargs)
     # A layer that does not convert its inputs takes graph tensors without us too.
@@ -26,9 +27,9 @@ def call_with_eager_dtypes(
     return eager_values.as_in_eager_call(outputs)
 
 
-@around
+@around(*hooks.CONVERT_INPUTS)
 def cast_inputs(original: Function, layer: Layer, inputs: Any) -> Any:
-    """Casts what one of Keras's preprocessing layers computes with, and no more."""
+    """Image layers need floats, but ids and labels must keep their dtypes."""
 
     def cast(value: Any) -> Any:
         if tf.is_tensor(value) and value.dtype == tf.string:

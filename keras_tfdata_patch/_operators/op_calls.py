@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_tfdata_patch import _older_keras
 from keras_tfdata_patch._aliases import Nest
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._dispatch import context, ops, scopes, tensors
+from keras_tfdata_patch._dispatch import context, hooks, ops, scopes, tensors
 from keras_tfdata_patch._dispatch.context import Mode
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._operators import (
@@ -21,16 +21,16 @@ from keras_tfdata_patch._operators import (
     narrowing,
     operands,
 )
-from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._patching import Function, around, replacing
 
 _CONVERSIONS = frozenset({"array", "cast", "convert_to_tensor"})
 
 
-@around
+@around(*hooks.ROUTE_OP)
 def keep_64_bits(
     original: Function, native_op: Function, op: Function, args: Any, kwargs: Any
 ) -> Any:
-    """Routes an op so that no branch, loop or constant loses bits."""
+    """Branches must agree in dtype, and native ops narrow their constants."""
     if op.__name__ in control_flow.OPS and context.in_non_native_graph():
         return control_flow.widening(ops.run_on_tensorflow, op, args, kwargs)
     is_native = native_op is not op and not ops.needs_tensorflow(op, args, kwargs)
@@ -85,7 +85,7 @@ def _note_64_bits(result: Any, op: Function, args: Any, kwargs: Any) -> None:
         narrowing.note(*pair)
 
 
-@around
+@around(*hooks.IS_BEYOND_NATIVE)
 def is_64_bit_dtype(original: Function, value: Any) -> bool:
     """JAX would truncate a constant that is meant to match a 64-bit element."""
     from_element = isinstance(value, tf.DType) or (
@@ -95,8 +95,9 @@ def is_64_bit_dtype(original: Function, value: Any) -> bool:
     return is_wide or original(value)
 
 
-@around
+@around(*hooks.CONVERT_ARGUMENTS)
 def promote_arguments(original: Function, op: Function, args: Any, kwargs: Any) -> Any:
+    """The TensorFlow backend refuses lists, and rounds Python floats."""
     if context.in_non_native_graph():
         args, kwargs = operands.prepared(op, args, kwargs)
     dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
@@ -128,8 +129,16 @@ def _with_eager_results(value: Any) -> Any:
     return lambda *args, **kw: eager_values.as_in_eager_call(value(*args, **kw))
 
 
+@replacing(
+    "keras.src.backend.config",
+    "__class__",
+    while_tracing=True,
+    needed=native.is_foreign and _older_keras.HAS_X64_MODE,
+)
 def answer_explicit_x64(module_class: type) -> type:
-    """Returns a class for Keras's `config` module that keeps 64 bits in a trace.
+    """Ops would truncate 64-bit elements to 32 bits.
+
+    Returns a class for Keras's `config` module that keeps 64 bits in a trace.
 
     Every op asks for the mode. Unlike a new function, a new class of the module can
     come and go without `torch.compile` noticing.
@@ -143,3 +152,14 @@ def answer_explicit_x64(module_class: type) -> type:
             return look_up(self, name)
 
     return Config
+
+
+@replacing(
+    "keras.src.backend.common.dtypes",
+    "BIT64_TO_BIT32_DTYPE",
+    while_tracing=True,
+    needed=native.is_foreign and not _older_keras.HAS_X64_MODE,
+)
+def narrow_outside_traces(table: dict[str, str]) -> dict[str, str]:
+    """Older releases truncate 64-bit elements by this table."""
+    return _older_keras.narrowing_table(context.routing)(table)

@@ -14,13 +14,14 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import DType, Tensor, TensorLike
-from keras_tfdata_patch._compat import keras_internals, operator_internals
+from keras_tfdata_patch._compat import keras_internals, tf_internals
 from keras_tfdata_patch._dispatch import context, ops, scopes, tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._operators import dtypes, eager_values, operands
-from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._patching import Function, replacing
 from keras_tfdata_patch._tracebacks import hide_own_frames
 
+TENSORS = ("tensorflow:Tensor", "tensorflow:RaggedTensor")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _BITWISE = {
@@ -29,7 +30,7 @@ _BITWISE = {
     "xor": tf.bitwise.bitwise_xor,
 }
 #: The operators that dense and ragged tensors both have.
-NAMES = (
+_NAMES = (
     *(f"__{side}{name}__" for name in (*_ARITHMETIC, *_BITWISE) for side in ("", "r")),
     *(f"__{name}__" for name in (*_COMPARISONS, "neg", "abs")),
 )
@@ -55,8 +56,20 @@ class _Operator:
         return values[::-1] if self.is_reflected else values
 
 
+@replacing(
+    TENSORS,
+    _NAMES,
+    also=(
+        ("tensorflow:Tensor", "__matmul__"),
+        ("tensorflow:Tensor", "__rmatmul__"),
+        ("tensorflow:SparseTensor", "__mul__"),
+        ("tensorflow:SparseTensor", "__truediv__"),
+    ),
+    while_tracing=True,
+    by_name=True,
+)
 def promote(original: Function, attribute: str) -> Function:
-    """Replaces the operator `attribute` of a tensor class."""
+    """They would refuse mixed dtypes, or truncate a constant."""
     name = attribute.strip("_")
     op = _Operator(name.removeprefix("r"), name.startswith("r"), original)
 
@@ -109,7 +122,7 @@ def _apply(op: _Operator, values: tuple[Any, ...], in_tensorflow: bool) -> Any:
 
 def _follows_numpy_mode(op: _Operator, leaves: list[TensorLike]) -> bool:
     """Whether the user has given TensorFlow rules of promotion that cover these."""
-    if not operator_internals.promotes_by_itself():
+    if not tf_internals.promotes_by_itself():
         return False
     if op.name in _ARITHMETIC and "bool" in map(dtypes.kind_of, leaves):
         return False
@@ -174,8 +187,11 @@ def _compute(op: _Operator, values: list[Tensor]) -> Tensor:
         return op.original(*values)
 
 
+@replacing(
+    "tensorflow:RaggedTensor", "__array_priority__", while_tracing=True, adds=True
+)
 def outrank_numpy(_: None) -> property:
-    """Makes `array * ragged` call `RaggedTensor.__rmul__`, as for a dense tensor."""
+    """In `array * ragged`, NumPy would try to read the ragged tensor."""
 
     def priority(tensor: Tensor) -> int:
         if not context.in_non_native_graph():

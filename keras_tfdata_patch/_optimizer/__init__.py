@@ -6,18 +6,6 @@ blocks), fused into XLA kernels, and written back. All of the result is TensorFl
 ops.
 """
 
-from keras_tfdata_patch._optimizer import jit
 from keras_tfdata_patch._optimizer.jit import jit_compile
-from keras_tfdata_patch._patching import Patch
 
 __all__ = ["jit_compile"]
-
-PATCHES = (
-    Patch(
-        "tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper",
-        "__init__",
-        jit.optimize_pipeline_function,
-        reason="Keras's augmentations would compute every side of each `where`, "
-        "and write a whole batch to memory for each op.",
-    ),
-)

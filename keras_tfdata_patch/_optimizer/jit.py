@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Graph, Op
+from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._datasets.user_calls import name_of
 from keras_tfdata_patch._dispatch import context, scopes
 from keras_tfdata_patch._optimizer import driver, internals, reading
@@ -82,10 +83,13 @@ def _call_compiled(fn: Callable[..., T], args: Any, kwargs: Any) -> T:
     return driver.optimize(f"jit_compile({name_of(fn)})", ops, outputs)
 
 
-@around
+@around(tf_internals.WRAPPER, "__init__")
 def optimize_pipeline_function(
     original: Function, wrapper: Any, func: Function, *args: Any, **kwargs: Any
 ) -> None:
+    """Keras's augmentations would compute every side of each `where`, and write a
+    whole batch to memory for each op.
+    """
     status = internals.ag_ctx.control_status_ctx()
 
     def named(*element: Any) -> Any:

@@ -11,15 +11,19 @@ from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._dispatch import tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._outputs import python_values
-from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._patching import Function, replacing
 
 _BY_KEYWORD_ONLY = ("training", "mask")
 # The types of which a lone argument may be refused.
 _RAW_DATA = (*python_values.NUMBERS, str, list, tuple)
 
 
+@replacing("keras.src.layers.layer", "is_backend_tensor_or_symbolic")
 def accept_python_values(original: Function) -> Function:
-    """Keras's test of an argument. It sets `allow_none` only to refuse one."""
+    """It refuses Python values by position, and in a nest of tensors.
+
+    Keras's test of an argument. It sets `allow_none` only to refuse one.
+    """
 
     @functools.wraps(original)
     def is_acceptable(x: Any, allow_none: bool = False) -> Any:
@@ -37,8 +41,9 @@ def _is_data(value: Any) -> bool:
     )
 
 
+@replacing("keras:Layer", "__call__")
 def refuse_likely_mistakes(original: Function) -> Function:
-    """Refuses a value that may be meant as `training`. `around` would be too slow."""
+    """A value that was meant as `training` must still be refused."""
 
     @functools.wraps(original)
     def call(self: Layer, *args: Any, **kwargs: Any) -> Any:
@@ -98,8 +103,9 @@ def _refuse(value: Any, advice: str) -> None:
     )
 
 
+@replacing("keras.src.layers.layer:CallSpec", "__init__")
 def set_values_aside(original: Function) -> Function:
-    """Has Keras take the shapes and masks of a call from its tensors only."""
+    """Keras would ask a Python value for its shape and its mask."""
 
     @functools.wraps(original)
     def initialize(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -131,8 +137,9 @@ def _keep_tensors(call_spec: Any, name: str) -> None:
         call_spec.tensor_arguments_dict[name] = tensors.with_shapes_only(argument)
 
 
+@replacing("keras:Layer", "_set_mask_metadata")
 def mask_tensors_only(original: Function) -> Function:
-    """Keeps Keras from attaching a mask to an output that is a Python value."""
+    """It would attach a mask to a Python value."""
 
     @functools.wraps(original)
     def set_masks(self: Any, inputs: Any, outputs: Nest, previous_mask: Any) -> Any:

@@ -17,7 +17,7 @@ from keras_tfdata_patch._dispatch import scopes, tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._outputs import examples, output_specs, python_values
 from keras_tfdata_patch._outputs.python_values import Known, Unknown
-from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._patching import Function, around, replacing, wrapping
 
 # Attributes of a `keras.Function`, set only if it carries Python values.
 _CARRIES_VALUES = "_tfdata_carries_values"
@@ -47,7 +47,7 @@ class PythonValue(keras.Operation):
         return cls(value, name=config["name"])
 
 
-@around
+@around("keras.src.ops.node:Node", "__init__")
 def record_values(
     original: Function,
     node: Any,
@@ -56,6 +56,7 @@ def record_values(
     call_kwargs: Any = None,
     outputs: Nest = None,
 ) -> None:
+    """It refuses outputs that are not tensors."""
     if outputs is not None:
         outputs = python_values.plain(outputs)
         python_values.check_outputs(outputs, f"'{operation.name}'")
@@ -66,8 +67,9 @@ def record_values(
     original(node, operation, call_args, call_kwargs, outputs)
 
 
+@replacing(("keras:Function", "keras.src.models.functional:Functional"), "__init__")
 def accept_value_outputs(original: Function) -> Function:
-    """Lets a Functional model or a `Function` have Python values as outputs."""
+    """It refuses Python values as a model's outputs."""
     initialize = _initialize_function(original)
     if not hasattr(original, "__wrapped__"):
         # Keras reads it with `getfullargspec`, which ignores `functools.wraps`.
@@ -75,7 +77,7 @@ def accept_value_outputs(original: Function) -> Function:
     return initialize
 
 
-@around
+@wrapping
 def _initialize_function(
     original: Function, function: Any, inputs: Any, outputs: Nest, *args: Any, **kw: Any
 ) -> None:
@@ -98,9 +100,12 @@ def _initialize_function(
         vars(function)[_CARRIES_VALUES] = True
 
 
-@around
+@around("keras:Sequential", "build")
 def mark_chain(original: Function, model: Model, *args: Any, **kwargs: Any) -> None:
-    """Lets real values flow in a `Sequential`, where no user sees the symbolic ones."""
+    """It would keep the sizes of its first input for all later ones.
+
+    Lets real values flow in a `Sequential`, where no user sees the symbolic ones.
+    """
     original(model, *args, **kwargs)
     if model._functional is not None and _CARRIES_VALUES in vars(model._functional):
         vars(model._functional)[_CHAIN] = tuple(model.layers)
@@ -115,8 +120,9 @@ def _nodes_in_order(function: Any) -> list[Any]:
     ]
 
 
+@replacing("keras:Function", "_run_through_graph")
 def check_values_while_running(original: Function) -> Function:
-    """Raises if a Python value is no longer the one that the model was built with."""
+    """A value that was taken as constant could change in silence."""
 
     @functools.wraps(original)
     def run(self: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -215,8 +221,9 @@ def _refuse_change(node: Any, expected: str, actual: str) -> Any:
     raise ValueError(_change(node, expected, actual))
 
 
-@around
+@around("keras:Function", "compute_output_spec")
 def infer_model_outputs(original: Function, function: Any, inputs: Any) -> Any:
+    """A nested model would turn its Python values into tensors."""
     if _CARRIES_VALUES not in vars(function):
         return original(function, inputs)
     pairs = zip(keras.tree.flatten(inputs), function._inputs, strict=False)

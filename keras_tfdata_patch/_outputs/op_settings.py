@@ -102,9 +102,9 @@ def _with_open_slices(key: Any) -> list[Any] | None:
     return parts if symbols else None
 
 
-@around
+@around("keras:Operation", "symbolic_call")
 def pass_settings(original: Function, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Lets a symbolic op take an unknown size in place of a setting such as a shape."""
+    """An op would keep an unknown size as a setting, out of the graph."""
     path = internals.op_path(type(op))
     if path == "numpy:GetItem" and len(args) == 2:
         if (key := _with_open_slices(args[1])) is not None:

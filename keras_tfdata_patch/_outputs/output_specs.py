@@ -75,9 +75,9 @@ def _detached(value: Any) -> Any:
     return examples.reshaped(value, value.shape)
 
 
-@around
+@around("keras.src.backend", "compute_output_spec")
 def infer_for_keras(original: Function, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Infers the outputs of `fn` for Keras, with a tensor in place of each value."""
+    """Each backend fails on Python values, or turns them into tensors."""
 
     def hold_place(leaf: Any) -> Any:
         is_value = leaf is not None and python_values.is_python_value(leaf)
@@ -86,11 +86,11 @@ def infer_for_keras(original: Function, fn: Any, /, *args: Any, **kwargs: Any) -
     return keras.tree.map_structure(hold_place, _infer(fn, args, kwargs))
 
 
-@around
+@around("keras:Layer", "compute_output_spec")
 def infer_for_layer(
     original: Function, layer: Layer, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Infers the outputs of a layer, with its Python values as themselves."""
+    """A value that is known at build time must come back as itself."""
     if isinstance(layer, keras.layers.Lambda) and layer._output_shape is None:
         # It reports only shapes, which Python values lack, and tries only floats.
         specs = None

@@ -67,26 +67,29 @@ def _encode(model: Model, outputs: Nest) -> Any:
     return keras.tree.pack_sequence_as(outputs, leaves)
 
 
-@around
+@around("keras:Model", "predict_step")
 def encode_step(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
+    """A compiled step can return only tensors."""
     result = original(model, *args, **kwargs)
     if type(model).predict_step is not keras.Model.predict_step:
         return result  # A subclass's own step decides what `predict` returns.
     return native.map_predictions(functools.partial(_encode, model), result)
 
 
-@around
+@around("keras:Model", ("predict", "predict_on_batch"))
 def decode_predictions(
     original: Function, model: Model, *args: Any, **kwargs: Any
 ) -> Any:
+    """It must turn the step's codes back into Python values."""
     outputs = original(model, *args, **kwargs)
     return _decode(model, outputs) if _CODEBOOK in vars(model) else outputs
 
 
-@around
+@around("keras.callbacks:CallbackList", "on_predict_batch_end")
 def decode_for_callbacks(
     original: Function, callbacks: Any, batch: int, logs: Any = None
 ) -> None:
+    """Callbacks would get the step's codes."""
     if hasattr(callbacks.model, _CODEBOOK) and logs and "outputs" in logs:
         logs = {**logs, "outputs": _decode(callbacks.model, logs["outputs"])}
     original(callbacks, batch, logs)

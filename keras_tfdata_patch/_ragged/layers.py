@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Layer, Nest, TensorLike
 from keras_tfdata_patch._compat import keras_internals
-from keras_tfdata_patch._dispatch import errors, tensors
+from keras_tfdata_patch._dispatch import errors, hooks, tensors
 from keras_tfdata_patch._dispatch.layers import is_built_in
 from keras_tfdata_patch._graph_helpers import ragged_rows as rows
 from keras_tfdata_patch._patching import Function, around
@@ -47,11 +47,11 @@ _ALONG_AN_AXIS = _classes("""
 _TAKE_EMPTY_ROWS = _classes("ZeroPadding1D ZeroPadding2D ZeroPadding3D")
 
 
-@around
+@around(*hooks.CALL_LAYER)
 def call_layer(
     original: Function, call: Function, layer: Layer, args: Any, kwargs: Any
 ) -> Any:
-    """Calls `layer` on dense tensors, if it needs them."""
+    """Most of Keras's layers refuse a ragged batch."""
     run = functools.partial(original, call, layer)
     batches = rows.ragged_in((args, kwargs))
     if not batches or isinstance(layer, _AS_IT_IS) or not is_built_in(layer):

@@ -14,11 +14,16 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Nest, TensorLike
-from keras_tfdata_patch._dispatch import context, errors, tensors
+from keras_tfdata_patch._compat.attributes import require_attributes
+from keras_tfdata_patch._dispatch import context, errors, hooks, tensors
 from keras_tfdata_patch._graph_helpers import as_tensor, shape_of
 from keras_tfdata_patch._graph_helpers import ragged_images as images
 from keras_tfdata_patch._graph_helpers import ragged_rows as rows
 from keras_tfdata_patch._patching import Function, around
+
+require_attributes(
+    {"tensorflow:raw_ops": "RaggedTensorFromVariant RaggedTensorToVariant"}
+)
 
 
 def _names(text: str) -> frozenset[str]:
@@ -112,13 +117,15 @@ class _Call:
         return self.op(*bound.args, **bound.kwargs)
 
 
-@around
+@around(*hooks.IS_BEYOND_NATIVE)
 def is_ragged_size(original: Function, value: Any) -> bool:
+    """A draw that is given the shape of a ragged batch must be ragged."""
     return isinstance(value, RaggedSize) or original(value)
 
 
-@around
+@around(*hooks.CALL_OP)
 def call_op(original: Function, op: Function, args: Any, kwargs: Any) -> Any:
+    """Most ops refuse a ragged batch, and some mix its rows."""
     if op.__name__ in images.OPS:
         op = functools.update_wrapper(functools.partial(images.image_by_image, op), op)
     leaves = tensors.leaves((args, kwargs))

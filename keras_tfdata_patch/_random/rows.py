@@ -8,9 +8,11 @@ from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights import captures
 
 
-@around
+@around(
+    "tensorflow.python.ops.parallel_for.control_flow_ops", "pfor", while_tracing=True
+)
 def key_rows(original: Function, loop_fn: Function, *args: Any, **kwargs: Any) -> Any:
-    """Makes each row of a `vectorized_map` draw from a key of its own."""
+    """All rows of a `vectorized_map` would share one draw."""
     if "pfor_config" in inspect.signature(loop_fn).parameters:
         return original(loop_fn, *args, **kwargs)  # TensorFlow's own reductions.
 

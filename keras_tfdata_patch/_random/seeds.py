@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Generator
 from keras_tfdata_patch._compat import keras_internals, tf_internals
-from keras_tfdata_patch._dispatch import context, ops, scopes, tensors
+from keras_tfdata_patch._dispatch import context, hooks, ops, scopes, tensors
 from keras_tfdata_patch._dispatch.context import NativeCall, Topic
 from keras_tfdata_patch._dispatch.layers import UnexpectedDraw
 from keras_tfdata_patch._native import native
@@ -61,10 +61,11 @@ def _note_fixed_seed(seed: object) -> None:
     )
 
 
-@around
+@around(*hooks.ROUTE_OP)
 def note_native_seed(
     original: Function, native_op: Function, op: Function, args: Any, kwargs: Any
 ) -> Any:
+    """`explain` must know of a draw whose seed is a constant."""
     if ops.is_native_seed(kwargs.get("seed")):
         _note_fixed_seed(kwargs["seed"])
     return original(native_op, op, args, kwargs)
@@ -78,10 +79,11 @@ def _keyed_seed(generator: Generator) -> Any:
     return tf.bitcast(keys.execution_key() + draw, tf.int32)
 
 
-@around
+@around("keras.random:SeedGenerator", "next", while_tracing=True)
 def next_seed(
     original: Function, generator: Generator, *args: Any, **kwargs: Any
 ) -> Any:
+    """Its one counter is frozen in a graph, or raced for by threads."""
     if context.current().native_call is NativeCall.RUN_ONCE:
         raise UnexpectedDraw
     if _is_keyed(generator):
@@ -93,10 +95,9 @@ def next_seed(
     return original(generator, *args, **kwargs)
 
 
-@around
+@around("keras.src.backend.tensorflow.random", "draw_seed", when=context.routing)
 def draw_seed(original: Function, seed: Any) -> Any:
-    if not context.routing():
-        return original(seed)
+    """It refuses a tensor as the seed, and would narrow our keys."""
     if seed is None or isinstance(seed, keras.random.SeedGenerator):
         generator = keras_internals.global_seed_generator() if seed is None else seed
         return _keyed_seed(generator) if _is_keyed(generator) else original(seed)

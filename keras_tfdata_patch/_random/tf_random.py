@@ -15,11 +15,11 @@ import keras
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Generator, Graph, Tensor
-from keras_tfdata_patch._compat import random_internals, tf_internals
+from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._compat.keras_internals import global_seed_generator
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._dispatch.context import Trace
-from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._patching import Function, around, replacing
 from keras_tfdata_patch._random import generators
 
 _raw = tf.raw_ops
@@ -81,9 +81,12 @@ def _keys_every_draw() -> bool:
     return any(trace.keys_every_draw for trace in context.open_traces())
 
 
-@around
+@around("tensorflow.python.framework.random_seed", "get_seed", while_tracing=True)
 def mark_counted_seed(original: Function, op_seed: Any) -> tuple[Any, Any]:
-    """Marks a seed that TensorFlow counts out, from 0 in each `map` alike."""
+    """An op cannot tell a seed that was given from one that was counted out.
+
+    Marks a seed that TensorFlow counts out, from 0 in each `map` alike.
+    """
     seed, seed2 = original(op_seed)
     is_counted = op_seed is None and seed2 is not None and _is_keyed()
     return seed, _Counted(seed2) if is_counted else seed2
@@ -98,13 +101,20 @@ def _generator_for(seed: int, seed2: int) -> Generator:
     """Ops with one `seed=` get equal generators, and ops without it share one."""
     if not isinstance(seed2, _Counted):
         return _new_generator(seed, seed2)
-    if (seeding := random_internals.last_seeding()) not in _shared_generators:
+    if (seeding := tf_internals.last_seeding()) not in _shared_generators:
         _shared_generators[seeding] = _new_generator(seed)
     return _shared_generators[seeding]
 
 
+@replacing(
+    "tensorflow.python.ops.gen_random_ops",
+    tuple(RANDOM_OPS),
+    also=(("tensorflow.python.ops.gen_image_ops", IMAGE_OP),),
+    while_tracing=True,
+    by_name=True,
+)
 def take_key(original: Function, name: str) -> Function:
-    """Wraps a stateful random op, so that it draws from the element's key."""
+    """A seeded op of `tf.random` would repeat its numbers in every epoch."""
 
     def draw(*args: Any, **kwargs: Any) -> Any:
         if not _is_keyed():
@@ -126,9 +136,13 @@ def take_key(original: Function, name: str) -> Function:
     return draw
 
 
-@around
+@around(
+    "tensorflow.python.eager.polymorphic_function.function_context",
+    "make_function_context",
+    while_tracing=True,
+)
 def trace_apart(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Keeps a `tf.function` from reusing a trace whose draws have no key."""
+    """A `tf.function` would bring the stateful draws of an earlier trace."""
     found = original(*args, **kwargs)
     apart = found.context, __name__, _keys_every_draw()
     return type(found)(apart, *found[1:]) if _is_keyed() else found
@@ -152,11 +166,14 @@ def _has_stateless_form(op_type: str) -> bool:
     return any(op_type == stateful for stateful, _ in _OPS.values())
 
 
-@around
+@around(tf_internals.WRAPPER, "__init__")
 def key_earlier_draws(
     original: Function, wrapper: Any, *args: Any, **kwargs: Any
 ) -> None:
-    """Traces a function again if it drew before its first call of Keras."""
+    """Whether a function calls Keras is known only once it has been traced.
+
+    Traces a function again if it drew before its first call of Keras.
+    """
     new_trace, traces = context.current().new_trace, list[Trace]()
 
     def recorded() -> Trace:

@@ -17,9 +17,9 @@ from keras_tfdata_patch._resume.files import BackupFiles, State
 from keras_tfdata_patch._resume.positions import Position
 
 
-@around
+@around("keras:Model", "fit")
 def fit_with_backups(original: Function, model: Model, *args: Any, **kw: Any) -> Any:
-    """Wraps `Model.fit`, to add a `_Backups` for each `BackupAndRestore`."""
+    """A resumed run would start its epoch and its data anew, without `_Backups`."""
     with fitting.arguments_of_fit(original, model, args, kw) as (call, callbacks):
         with contextlib.ExitStack() as exits:
             for callback in list(callbacks):
@@ -29,18 +29,18 @@ def fit_with_backups(original: Function, model: Model, *args: Any, **kw: Any) ->
             return original(*call.args, **call.kwargs)
 
 
-@around
+@around("keras.callbacks:BackupAndRestore", "_save_model")
 def save_with_state(original: Function, callback: Any) -> None:
-    """Wraps `BackupAndRestore._save_model`, to write our state with the weights."""
+    """A backup lacks generators and the data's position, and can be torn."""
     if backups := getattr(callback, "_tfdata_backups", None):
         backups.save(lambda: original(callback))
     else:
         original(callback)
 
 
-@around
+@around("keras.callbacks:BackupAndRestore", "on_train_end")
 def delete_at_once(original: Function, callback: Any, *args: Any, **kw: Any) -> None:
-    """Wraps `BackupAndRestore.on_train_end`, which deletes file by file."""
+    """A kill while it deletes the backup would leave half of one."""
     if callback.delete_checkpoint:
         BackupFiles(callback).void()
     original(callback, *args, **kw)

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Graph, Tensor
-from keras_tfdata_patch._compat import capture_internals, tf_internals
+from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._dispatch.context import Trace
 from keras_tfdata_patch._native import host_copies
@@ -100,7 +100,7 @@ def at_each_call(trace: Trace, name: Hashable, action: Callable[[], object]) -> 
         return ()
 
     graph: Graph = trace.graph
-    captures, nothing = graph.function_captures, capture_internals.type_of(())
+    captures, nothing = graph.function_captures, tf_internals.type_of(())
     if name not in captures.by_ref_external and not tf_internals.in_save_context():
         captures.add_or_replace(name, evaluate, (), nothing, is_by_ref=True)
         del captures.by_ref_internal[name]  # It would count as one of the inputs.

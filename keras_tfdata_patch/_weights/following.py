@@ -107,13 +107,18 @@ def _catch_up(iterator: Any) -> None:
         refresh_when_run(reading.follower)
 
 
-@around
+# Every way to fetch an element goes through one of these.
+@around(tf_internals.ITERATORS, "get_next_as_optional")
+@around(tf_internals.ITERATORS[0], "_next_internal")
+@around(tf_internals.ITERATORS[1], "get_next")
 def fetch(original: Function, iterator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Weights and layers change while one iterator runs."""
     _catch_up(iterator)
     return original(iterator, *args, **kwargs)
 
 
-@around
+@around(tf_internals.ITERATOR_SPECS, "to_tensors")
 def pass_to_graph(original: Function, spec: tf.TypeSpec, iterator: Any, /) -> Any:
+    """A `tf.function` fetches from the iterator that it is given."""
     _catch_up(iterator)
     return original(spec, iterator)

@@ -15,7 +15,7 @@ from keras_tfdata_patch._aliases import Layer
 from keras_tfdata_patch._dispatch import context, tensors
 from keras_tfdata_patch._dispatch.context import LayerKind, NativeCall, Topic
 from keras_tfdata_patch._native import host_copies, native
-from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._patching import Function, replacing
 from keras_tfdata_patch._weights import following, mirrors
 from keras_tfdata_patch._weights.following import Dependency, outdated
 from keras_tfdata_patch._weights.tables import TableMirror
@@ -157,8 +157,9 @@ class Record(Dependency):
         return check
 
 
+@replacing("keras:Layer", "__getattribute__", while_tracing=True)
 def watch_attributes(original: Function) -> Function:
-    """Records each attribute that any code reads from a layer in a trace."""
+    """What a trace reads from a layer becomes a constant, and may change."""
 
     # Not a Python function, which `torch.compile` in another thread would inline.
     @functools.lru_cache(maxsize=0)

@@ -6,20 +6,26 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_tfdata_patch import _older_keras
 from keras_tfdata_patch._aliases import Layer, Model, Tensor, Variable
 from keras_tfdata_patch._compat import keras_internals
 from keras_tfdata_patch._dispatch import context, scopes, tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._older_keras import STATE_SYNC
-from keras_tfdata_patch._patching import Function, around
+from keras_tfdata_patch._patching import Function, around, replacing, wrapping
 from keras_tfdata_patch._thread_values import ThreadValue
 from keras_tfdata_patch._weights import folded, mirrors
 
+_VARIABLE = "keras:Variable"
 
-@around
+
+@around(
+    (_VARIABLE, "keras.random:SeedGenerator"),
+    "__init__",
+    when=context.in_non_native_graph,
+)
 def create_natively(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
-    if not context.in_non_native_graph():
-        return original(self, *args, **kwargs)
+    """State that is created in a trace must outlive the graph."""
     args, kwargs = tensors.map_leaves(_initial_value, (args, kwargs))
     with scopes.outside_graph():
         original(self, *args, **kwargs)
@@ -38,8 +44,9 @@ def _initial_value(value: Any) -> Any:
     return constant
 
 
+@replacing(_VARIABLE, "value", while_tracing=True, needed=native.is_foreign)
 def read_mirror(original: property) -> property:
-    """Makes a variable give the value of its mirror to a graph."""
+    """A graph would keep the value that the variable had when traced."""
 
     def value(variable: Variable) -> Any:
         if not context.routing():
@@ -67,22 +74,34 @@ def read_parameter(parameter: Any) -> Tensor:
         return mirrors.of(mirrors.Mirror, parameter, "", lambda: parameter).read()
 
 
-@around
+@around(
+    "tensorflow.python.framework.func_graph",
+    "func_graph_from_py_func",
+    needed=native.has_parameters,
+)
 def watch_parameters(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """What PyTorch computes from a parameter becomes a constant."""
     with native.watching_parameters(folded.note_native_read):
         return original(*args, **kwargs)
 
 
-@around
+@around(
+    _VARIABLE,
+    ("__array__", "__float__", "__int__"),
+    while_tracing=True,
+    needed=native.is_foreign,
+)
 def read_natively(
     original: Function, variable: Variable, *args: Any, **kwargs: Any
 ) -> Any:
+    """Asking for a variable's number must still give a number."""
     with scopes.natively():
         return original(variable, *args, **kwargs)
 
 
+@replacing(_VARIABLE, "__array_priority__", while_tracing=True, adds=True)
 def outrank_numpy(_: None) -> property:
-    """Makes `array * variable` call `Variable.__rmul__`, in a trace."""
+    """`array * variable` would freeze the variable."""
 
     def priority(variable: Variable) -> int:
         if not context.routing():
@@ -95,25 +114,30 @@ def outrank_numpy(_: None) -> property:
 _is_training = ThreadValue(False)
 
 
-@around
+@around("keras:Model", _older_keras.STATE_SYNC, needed=native.empties_variables)
 def train(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Runs a part of `fit`, whose assignments must wait for those of the optimizer."""
+    """What a part of `fit` assigns must wait for the optimizer's updates.
+
+    Otherwise a callback's look at the model would show pipelines its new weights.
+    """
     with _is_training.set_to(True):
         return original(*args, **kwargs)
 
 
-@around
+@around("keras:Model", "make_train_function", needed=native.has_parameters)
 def mark_train_function(
     original: Function, model: Model, *args: Any, **kwargs: Any
 ) -> Any:
+    """Pipelines would see what a step assigns, without what it optimizes."""
     before, result = model.train_function, original(model, *args, **kwargs)
     if model.train_function is not before:
-        model.train_function = train(model.train_function)
+        model.train_function = wrapping(train)(model.train_function)
     return result
 
 
+@replacing(_VARIABLE, "assign", needed=native.is_foreign)
 def guard_assign(original: Function) -> Function:
-    """Refuses to assign a graph tensor, and passes any other value to the mirror."""
+    """Pipelines must see new values, and must not write graph tensors."""
     mirrored, can_compile = mirrors.mirrors, native.guards_compiled_code
 
     @functools.wraps(original)
@@ -154,9 +178,9 @@ def _assign_in_trace(assign: Function, variable: Variable, value: Any) -> Any:
         return assign(variable, tensors.map_leaves(tensors.to_native, value))
 
 
-@around
+@around(_older_keras.DATA_LAYER, "convert_weight", while_tracing=True)
 def follow_adapted_state(original: Function, layer: Layer, weight: Any) -> Any:
-    """Mirrors a tensor that `adapt()` replaces, such as `Normalization.mean`."""
+    """`Normalization` keeps its statistics in tensors, which `adapt()` replaces."""
     if (
         context.in_non_native_graph()
         and not context.current().eager
@@ -170,14 +194,16 @@ def follow_adapted_state(original: Function, layer: Layer, weight: Any) -> Any:
     return original(layer, weight)
 
 
-@around
+@around("keras:Model", "_purge_model_variables", needed=native.empties_variables)
 def note_emptied(original: Function, model: Model, **groups: bool) -> None:
+    """JAX's `fit` empties the variables that a trace may need to read."""
     native.note_emptied(model, [group for group in groups if groups[group]])
     original(model, **groups)
 
 
-@around
+@around("keras:Model", ("fit", "evaluate", "predict"), needed=native.empties_variables)
 def refill_on_error(original: Function, model: Model, *args: Any, **kw: Any) -> Any:
+    """On JAX, an error in one of them would leave the model with no weights."""
     try:
         return original(model, *args, **kw)
     except BaseException:

@@ -1,6 +1,9 @@
 """The patching machinery, on made-up targets."""
 
 import contextlib
+import importlib
+import pkgutil
+import re
 import sys
 import threading
 import types
@@ -9,12 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from helpers import all_patches
 
+import keras_tfdata_patch as package
 from keras_tfdata_patch._patching import (
     Installation,
     MissingTargetError,
     Patch,
-    around,
+    declared,
     resolve,
+    wrapping,
 )
 
 pytestmark = pytest.mark.once
@@ -34,7 +39,7 @@ class Child(Base): pass
     return module
 
 
-@around
+@wrapping
 def doubled(original, *args):
     return 2 * original(*args)
 
@@ -51,7 +56,7 @@ def test_replacement_leaves_in_place_what_someone_put_there_later(target):
         assert target.number() == 7
 
 
-@around
+@wrapping
 def needs_y(original, self, y):
     return y
 
@@ -148,3 +153,11 @@ def test_pinned_patch_stays_and_acts_on_tracing_threads(target, in_place, in_a_t
         assert (target.number(), pool.submit(target.number).result()) == (2, 1)
     assert (target.number, target.number.__code__) == kept
     assert target.number() == 1
+
+
+def test_every_declared_patch_belongs_to_a_part():
+    """One that is declared anywhere else would never be installed."""
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        if not re.search(r"\._native\.|__main__", module.name):
+            importlib.import_module(module.name)
+    assert {patch.name for _, patch in declared} == {x.name for x in all_patches()}

@@ -4,14 +4,14 @@ from typing import Any
 
 from keras_tfdata_patch._aliases import Layer
 from keras_tfdata_patch._fixes.layers.methods import StandIn, is_one_of
-from keras_tfdata_patch._fixes.registry import note_mend, patches
-from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._fixes.registry import note_mend
+from keras_tfdata_patch._patching import Function, around
 
 #: They keep `0.2` as a pair from their lowest bound, which loses what was meant.
 _FORGET_NUMBER = ("keras.layers:RandomContrast", "keras.layers:RandomPosterization")
 
 
-@patches(_FORGET_NUMBER, "_set_factor", when=None)
+@around(_FORGET_NUMBER, "_set_factor")
 def _keep_number(original: Function, layer: Layer, factor: Any) -> None:
     """It forgets a single number."""
     original(layer, factor)
@@ -26,7 +26,7 @@ def _single_number(layer: Layer) -> float | None:
     return given if given == layer.factor[1] else None
 
 
-@patches(_FORGET_NUMBER, "get_config", when=None)
+@around(_FORGET_NUMBER, "get_config")
 def _get_config(original: Function, layer: Layer) -> dict[str, Any]:
     """A copy would get another range."""
     number = _single_number(layer)

@@ -3,16 +3,15 @@
 import functools
 import inspect
 import types
-from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from keras_tfdata_patch._aliases import Layer, Nest, TensorLike
 from keras_tfdata_patch._dispatch import context
-from keras_tfdata_patch._fixes.registry import fault_of, note_mend, patches
+from keras_tfdata_patch._fixes.registry import note_mend, patches
 from keras_tfdata_patch._graph_helpers import arguments_of
-from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._patching import Decorator, Function, reason_of
 
 
 class StandIn:
@@ -47,7 +46,7 @@ def fixes_method(
     like_eager: bool = False,
     in_data_layers: bool = False,
     **options: Any,
-) -> Callable[[Function], Function]:
+) -> Decorator:
     """Registers `fix(original, layer, ...)` to run in place of `method` in a graph.
 
     Args:
@@ -64,7 +63,7 @@ def fixes_method(
     options = {"needed": bool(names), "while_tracing": not in_data_layers} | options
 
     def register(fix: Function) -> Function:
-        @patches(owners, method, None, **options)
+        @patches(owners, method, when=None, **options)
         @functools.wraps(fix)
         def call(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
             is_native_use = in_data_layers and context.thread.in_data_layer
@@ -72,7 +71,7 @@ def fixes_method(
             if not (is_native_use or context.in_non_native_graph()):
                 return original(layer, *args, **kwargs)
             if not like_eager:
-                note_mend(layer.__class__.__name__, fault_of(fix))
+                note_mend(layer.__class__.__name__, reason_of(fix))
             return fix(original, layer, *args, **kwargs)
 
         return fix
@@ -82,7 +81,7 @@ def fixes_method(
 
 def transforms(
     layers: str, entry: str, at_inference: bool = False, **options: Any
-) -> Callable[[Function], Function]:
+) -> Decorator:
     """Registers `fix(layer, x, transformation)` as `transform_<entry>` of image layers.
 
     Where a layer does not train, or has drawn nothing, `x` stays as it is. With

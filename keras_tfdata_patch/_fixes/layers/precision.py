@@ -12,7 +12,7 @@ from keras_tfdata_patch._aliases import Layer, Nest, TensorLike
 from keras_tfdata_patch._dispatch import hooks, tensors
 from keras_tfdata_patch._fixes.layers.methods import StandIn, is_one_of
 from keras_tfdata_patch._fixes.registry import note_mend, patches
-from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._thread_values import ThreadValue
 
 _HALVES = ("float16", "bfloat16")
@@ -36,7 +36,7 @@ def _annotations(value: Nest) -> Iterator[TensorLike]:
             yield from _annotations(entry)
 
 
-@patches(*hooks.CALL_LAYER, when=None)
+@around(*hooks.CALL_LAYER)
 def _spare_annotations(
     original: Function, call: Function, layer: Layer, args: Any, kwargs: Any
 ) -> Any:

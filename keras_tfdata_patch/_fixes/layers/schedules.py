@@ -9,9 +9,8 @@ from keras_tfdata_patch._aliases import Layer, TensorLike
 from keras_tfdata_patch._dispatch import hooks
 from keras_tfdata_patch._dispatch.layers import is_built_in
 from keras_tfdata_patch._fixes.layers.methods import fixes_method
-from keras_tfdata_patch._fixes.registry import patches
 from keras_tfdata_patch._graph_helpers import as_tensor, shape_of
-from keras_tfdata_patch._patching import Function
+from keras_tfdata_patch._patching import Function, around
 
 
 @fixes_method("Dropout GaussianNoise", "call", like_eager=True)
@@ -31,7 +30,7 @@ def _add_noise(
     return inputs + noise * keras.ops.cast(amount, layer.compute_dtype)
 
 
-@patches(*hooks.CALL_LAYER, when=None)
+@around(*hooks.CALL_LAYER)
 def _explain_variable(
     original: Function, call: Function, layer: Layer, args: Any, kwargs: Any
 ) -> Any:

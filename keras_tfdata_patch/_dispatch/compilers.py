@@ -9,6 +9,7 @@ calling thread traces. A process that never compiles pays nothing.
 
 from typing import Any
 
+from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function, around, installation
 
 
@@ -18,7 +19,8 @@ def _is_checked(owner: str, attribute: str) -> bool:
     return owner.startswith("keras") and not is_unnoticed
 
 
-@around
+@around("torch", "compile", in_place=True, needed=native.guards_compiled_code)
 def keep_patches(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Patches that come and go would fail its guards in other threads."""
     installation.keep(_is_checked)
     return original(*args, **kwargs)
