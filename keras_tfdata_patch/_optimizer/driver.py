@@ -25,7 +25,6 @@ from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Block
 from keras_tfdata_patch._optimizer.passes import (
     checked_shapes,
-    early_sizes,
     lazy_where,
     pieces,
     samples,
@@ -34,7 +33,6 @@ from keras_tfdata_patch._optimizer.rules import (
     channels,
     counting,
     filters,
-    flips,
     gathers,
     hsv,
     late_casts,
@@ -58,7 +56,6 @@ TIDYING = (
     no_ops.take_known_branch,
     late_casts.cast_late,
     late_casts.cast_once,
-    late_casts.resize_bytes,
     channels.skip_stack,
 )
 #: These spell out one of TensorFlow's slow kernels in ops that XLA fuses.
@@ -66,7 +63,6 @@ LOWERING = (
     counting.count_one_hots,
     filters.add_shifted_rows,
     filters.one_axis_at_a_time,
-    flips.reverse_middle_axis,
     gathers.check_then_gather,
     hsv.convert_on_vectors,
     normals.draw_on_vectors,
@@ -164,13 +160,11 @@ def _speed_up(block: Block, editor: Editor) -> None:
     """For a block without side effects, all of whose static shapes are true."""
     speed_up = functools.partial(_speed_up, editor=editor)
     editor.rewrite(block, *TIDYING)
-    early_sizes.measure_early(block, editor)
     lazy_where.make_lazy(block, editor)
     sharing.share(block, speed_up)
     samples.cut(block, editor, speed_up)
     editor.rewrite(block, *LOWERING)
     editor.rewrite(block, *TIDYING)
-    early_sizes.measure_early(block, editor)
     pieces.cut(block, editor, speed_up)
     fusion.fuse(block, editor)
 

@@ -5,7 +5,6 @@ import functools
 from keras_tfdata_patch._optimizer import ir, xla_functions, xla_ops
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.ir import Block, Node
-from keras_tfdata_patch._optimizer.passes import long_chains
 
 # XLA gains by not writing intermediate tensors. Below this many of their
 # elements, the call into XLA costs more than that saves.
@@ -35,7 +34,6 @@ def fuse(block: Block, editor: Editor) -> None:
         return reason is None and node.is_large
 
     fusable = set(filter(is_fusable, block.nodes))
-    long_chains.cut(block, fusable)
     fusable.update(filter(_is_inner_fence, block.nodes))
     readers = block.readers()
     for node in reversed(block.nodes):

@@ -118,17 +118,6 @@ def plain_limit(node: Node) -> str | None:
     return "not zero" if np.all(abs(limit) > 1e-37) else "a number"
 
 
-def instructions(node: Node) -> int:
-    """Estimates the instructions that `node` takes for each element in a kernel."""
-    if node.type in (*VIEWS, *_MOVES, "Bitcast", "Unpack"):
-        return 0
-    if node.type in EXTREMES:
-        return 2 if plain_limit(node) else 4
-    if node.type in DIVISIONS:
-        return 4
-    return 2 if node.type in ("Add", "AddV2", "Cast", "Mul", "Sub") else 1
-
-
 def is_view(node: Node) -> bool:
     """Whether TensorFlow copies nothing for it, as for `x[None]`."""
     if node.type != "StridedSlice":

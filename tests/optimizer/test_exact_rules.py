@@ -56,13 +56,12 @@ def test_sum_of_one_hots_counts(dtype):
 
 
 @pytest.mark.parametrize("size", quick([[25, 30], [50, 67], [70, 33]]))
-def test_crop_comes_before_the_cast_and_resize_takes_bytes(size):
+def test_crop_comes_before_the_cast(size):
     def function(x):
         top = keras.random.randint((), 0, 9)
         return ops.image.resize(floats(x)[:, top : top + 50], size)
 
-    summary = check(function, BATCHES, "cast_late")
-    assert "resize_bytes" in summary.fired
+    check(function, BATCHES, "cast_late")
 
 
 @pytest.mark.parametrize("method", quick(["bilinear", "nearest"]))
@@ -120,7 +119,10 @@ def test_warps(mode, kind):
 
     source = Dataset.from_tensor_slices(transforms.astype("float32"))
     source = Dataset.zip(Dataset.from_tensors(images).repeat(), source)
-    check(warp, source, "warp_on_vectors", "GatherV2")
+    if mode == "WRAP":
+        assert "warp_on_vectors" not in check(warp, source).fired
+    else:
+        check(warp, source, "warp_on_vectors", "GatherV2")
 
 
 TABLE = RNG.normal(size=(4, 256, 2)).astype("float32")
@@ -128,7 +130,6 @@ GATHERS = [
     lambda n: tf.gather(TABLE[0, :, 0], n),
     lambda n: tf.gather(TABLE, n[0], axis=1),
     lambda n: tf.gather(TABLE, n, axis=1, batch_dims=1),
-    lambda n: tf.gather_nd(TABLE, tf.stack([n % 4, n], -1)),
 ]
 
 
@@ -164,14 +165,14 @@ def test_channel_of_a_stack(pick):
     check(lambda x: pick(tf.stack([x, x * 2, x - 1], -1)) * 3 / 7, source)
 
 
-def test_long_chain_is_cut():
+def test_long_chain_is_compiled():
     def function(x):
         x = floats(x)
         for n in range(12):
             x = ops.clip(x * np.float32([0.9, 1.1, 1]) - n, 0, 255)
         return x
 
-    check(function, BATCHES, compiled="PreventGradient")
+    check(function, BATCHES, compiled="Mul")
 
 
 def test_equal_conditionals_share_a_function():

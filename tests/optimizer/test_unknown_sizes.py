@@ -78,7 +78,7 @@ def test_tensors_that_may_broadcast_are_not_taken_for_equal():
     ),
 )
 def test_flips(flip):
-    check(flip, images(), "reverse_middle_axis")
+    check(lambda x: flip(floats(x)) / MEAN / MEAN, images(), "cast_late")
 
 
 @pytest.mark.parametrize(
@@ -129,12 +129,12 @@ def test_bias_along_an_unknown_axis(data_format):
     compare(lambda: in_keras(function), images(before=(1,), known=[None] * 4))
 
 
-def test_a_layer_that_measures_its_input_does_not_cut_the_kernel():
+def test_a_size_that_is_read_between_two_runs_is_that_of_the_whole_image():
     def function(x):
         y = (floats(x) - MEAN) / MEAN
         return y / floats(tf.shape(y)[0]) - MEAN
 
-    assert check(function, images(), "pieces").fired.count("pieces") == 1
+    check(function, images(), "pieces")
 
 
 @pytest.mark.slow

@@ -18,7 +18,6 @@ from keras_tfdata_patch._optimizer import ir, writing, xla_ops
 from keras_tfdata_patch._optimizer.editing import Editor
 from keras_tfdata_patch._optimizer.equal_shapes import EqualShapes
 from keras_tfdata_patch._optimizer.ir import PIECE, Block, Node, Value
-from keras_tfdata_patch._optimizer.passes import early_sizes
 
 # The loop and the joining of the pieces, in units of one element of a result.
 _COST = 2.5
@@ -157,7 +156,7 @@ class _Loop:
     def in_place_of_run(self) -> Block:
         like, shapes = self._run.outputs[0], self._finder.shapes
         with self._editor.collecting() as nodes:
-            shape = early_sizes.measure(like, shapes, self._editor, tf.int32)
+            shape = _measure(like, shapes, self._editor)
         rank = len(self._finder.places(like))
         end = like.shape.rank - len(_channels(like))
         pieces = set(self._pieces.values())
@@ -220,3 +219,20 @@ def _shape_like(value: Value, places: Tensor) -> Tensor:
     channels = _channels(value)
     ones = [1] * (value.shape.rank - len(channels) - places.shape[0])
     return tf.stack([*ones, *tf.unstack(places), *channels])
+
+
+def _measure(x: Value, shapes: EqualShapes, editor: Editor) -> Value:
+    """The shape of `x`, which need not be computed for it."""
+    origins = shapes.origins(x)
+    tensors = list(dict.fromkeys(tensor for tensor, _ in origins.values()))
+    sizes = tuple(
+        (tensors.index(origins[axis][0]), origins[axis][1]) if size is None else size
+        for axis, size in enumerate(x.shape)
+    )
+    return editor.call(_sizes, *tensors, sizes=sizes)[0]
+
+
+def _sizes(*tensors: Tensor, sizes: tuple[int | tuple[int, int], ...]) -> Tensor:
+    """Each size is a number, or says which axis of which tensor has it."""
+    shapes = [tf.shape(tensor) for tensor in tensors]
+    return tf.stack([n if isinstance(n, int) else shapes[n[0]][n[1]] for n in sizes])

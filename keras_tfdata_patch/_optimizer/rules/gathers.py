@@ -17,48 +17,28 @@ _FEWEST_VALUES = 2**15
 _DTYPES = (tf.float32, tf.float64, tf.int32, tf.int64, tf.uint8)
 
 
-@rule("GatherNd", "GatherV2")
+@rule("GatherV2")
 def check_then_gather(node: Node, editor: Editor) -> Outcome:
-    (params, indices, *axes), (result,) = node.inputs, node.outputs
+    (params, indices, given_axis), (result,) = node.inputs, node.outputs
     if node.trusted or indices.constant is not None:
         return Declined("its indices need no check as it runs")
-    if not (params.size and indices.size) or any(x.constant is None for x in axes):
+    if not (params.size and indices.size) or given_axis.constant is None:
         return Declined("its shapes or its axis are not static")
     if (result.size or 0) < _FEWEST_VALUES or params.size >= tf.int32.max:
         return Declined("it gathers too few values, or from too many")
     if indices.dtype not in (tf.int32, tf.int64) or params.dtype not in _DTYPES:
         return Declined("XLA lacks its dtype, or is slower in it")
-    axis = indices.shape[-1] - 1
-    if axes and axes[0].constant is not None:
-        axis = int(axes[0].constant) % params.shape.rank
+    axis = int(given_axis.constant) % params.shape.rank
     if math.prod(params.shape[axis + 1 :]) > FEW_CHANNELS:
         return Declined("TensorFlow copies long slices quickly")
-    if node.type == "GatherNd":
-        if (policy := node.attrs.get("bad_indices_policy")) and policy.s:
-            return Declined("it has a policy for bad indices")
-        return editor.call(_gather_nd, params, indices)
     batch_dims = node.attrs["batch_dims"].i
     if batch_dims < 0 or params.shape[:batch_dims] != indices.shape[:batch_dims]:
         return Declined("its batch axes are counted from the end, or differ")
     return editor.call(_gather, params, indices, axis=axis, batch_dims=batch_dims)
 
 
-def _checked(indices: Tensor, limit: int) -> Tensor:
-    """Returns `indices` once TensorFlow has checked that they are below `limit`."""
-    extremes = tf.stack([tf.reduce_min(indices), tf.reduce_max(indices)])
-    nothing = tf.gather(tf.zeros((limit, 1), tf.uint8), fence(extremes))
-    return indices + tf.cast(nothing[0, 0], indices.dtype)
-
-
 def _gather(params: Tensor, indices: Tensor, axis: int, batch_dims: int) -> Tensor:
-    indices = _checked(indices, params.shape[axis])
-    return tf.gather(fence(params), indices, axis=axis, batch_dims=batch_dims)
-
-
-def _gather_nd(params: Tensor, indices: Tensor) -> Tensor:
-    columns = tf.unstack(indices, axis=-1)
-    flat = tf.zeros((), indices.dtype)
-    for column, limit in zip(columns, params.shape, strict=False):
-        flat = flat * limit + _checked(column, limit)
-    rows = tf.reshape(params, (-1, *params.shape[len(columns) :]))
-    return tf.gather(fence(rows), flat)
+    extremes = tf.stack([tf.reduce_min(indices), tf.reduce_max(indices)])
+    nothing = tf.gather(tf.zeros((params.shape[axis], 1), tf.uint8), fence(extremes))
+    checked = indices + tf.cast(nothing[0, 0], indices.dtype)
+    return tf.gather(fence(params), checked, axis=axis, batch_dims=batch_dims)

@@ -1,11 +1,7 @@
 """Crops, flips and picks bytes first, and widens them afterwards."""
 
-import functools
-import math
-
 import tensorflow as tf
 
-from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._optimizer.editing import Declined, Editor, Outcome, rule
 from keras_tfdata_patch._optimizer.ir import Node, Value, dtype_attr
 
@@ -17,8 +13,6 @@ _MOVES = {
     "SelectV2": (1, 2),
 }
 _HOLD_A_BYTE = (tf.float32, tf.float64, tf.int32, tf.int64)
-# Casting as it reads pays for a resize that is given so many values for each result.
-_VALUES_PER_RESULT = 2
 
 
 def bytes_of(value: Value) -> Value | None:
@@ -55,34 +49,3 @@ def cast_once(node: Node, editor: Editor) -> Outcome:
     if result.dtype not in _HOLD_A_BYTE:
         return Declined("a byte may be out of its range")
     return [editor.add("Cast", [narrow], {**node.attrs, "SrcT": dtype_attr(tf.uint8)})]
-
-
-@rule("ResizeBilinear", saves=1)
-def resize_bytes(node: Node, editor: Editor) -> Outcome:
-    """Resizes bytes without a cast, since the kernel casts each value it reads."""
-    (wide, size), (result,) = node.inputs, node.outputs
-    narrow = bytes_of(wide)
-    if narrow is None or wide.dtype != tf.float32 or node.trusted:
-        return Declined("it does not read a cast of bytes")
-    if not result.is_large:
-        return Declined("its result is not large and of static shape")
-    if wide.size and result.size and not _pays(wide.size, result.size):
-        return Declined("it would cast most values more than once")
-    flags = {name: flag.b for name, flag in node.attrs.items() if name != "T"}
-    return editor.call(_resize, narrow, size, shape=tuple(result.shape), **flags)
-
-
-def _pays(before: Tensor, after: int) -> Tensor:
-    return (before == after) | (before >= _VALUES_PER_RESULT * after)
-
-
-def _resize(
-    pixels: Tensor, size: Tensor, shape: tuple[int, ...], **flags: bool
-) -> Tensor:
-    resize = functools.partial(tf.raw_ops.ResizeBilinear, size=size, **flags)
-    resized = tf.cond(
-        _pays(tf.size(pixels, tf.int64), math.prod(shape)),
-        lambda: resize(images=pixels),
-        lambda: resize(images=tf.cast(pixels, tf.float32)),
-    )
-    return tf.ensure_shape(resized, shape)

@@ -34,6 +34,8 @@ def warp_on_vectors(node: Node, editor: Editor) -> Outcome:
         return Declined("the result is small, or its number of channels is unknown")
     if transforms.shape[1:] != [8] or fill.shape.rank != 0 or size.shape != [2]:
         return Declined("its arguments may be an error, which must be raised")
+    if mode == "WRAP":
+        return Declined("Keras's warps do not use this kernel to wrap")
     picks = interpolation == "NEAREST" and images.dtype in (tf.uint8, tf.int32)
     if images.dtype != tf.float32 and not picks:
         return Declined("it neither reads float32 nor picks integers")
@@ -165,10 +167,6 @@ def _fold(z: Tensor, length: Tensor, mode: str) -> Tensor:
         below, above = periods + z, z - periods
         below = tf.where(below < -length, below + period, -below - 1)
         above = tf.where(above >= length, period - above - 1, above)
-        z = tf.where(z < 0, below, tf.where(z > length - 1, above, z))
-    elif mode == "WRAP":
-        periods = tf.floor(tf.abs(z) / (length - 1))
-        below, above = z + length * (periods + 1), z - length * periods
         z = tf.where(z < 0, below, tf.where(z > length - 1, above, z))
     return tf.where(z < 0, 0.0, tf.where(z > length - 1, length - 1.0, z))
 
