@@ -152,6 +152,9 @@ def wrapping(wrapper: Function) -> Replacer:
                 hide_own_frames(error)
                 raise
 
+        if original.__name__ == "__init__" and not hasattr(original, "__wrapped__"):
+            # Keras reads it with `getfullargspec`, which ignores `functools.wraps`.
+            vars(replacement)["__signature__"] = inspect.signature(original)
         return replacement
 
     replace.__module__, replace.__doc__ = wrapper.__module__, wrapper.__doc__

@@ -11,7 +11,7 @@ _PACKAGE = __name__.partition(".")[0]
 
 @around("keras.config", "set_backend", in_place=True)
 def _patch_new_keras(original: Function, backend: str) -> None:
-    """It imports a new Keras, which has none of these patches."""
+    """`set_backend` imports a new Keras, which has none of these patches."""
     # `set_backend` forgets every module whose name starts with "keras", ours
     # too. This copy of the package goes on serving the old Keras objects.
     old = sys.modules.get(_PACKAGE)

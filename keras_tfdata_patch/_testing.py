@@ -143,7 +143,7 @@ def check(
     found = differences(actual, expected, wide, rtol, atol)
     report = [f"With {shapes}, {difference}." for difference in found]
     if report:
-        if _draws(fn, samples, dataset.element_spec, expected):
+        if _draws(fn, samples, mapped, expected):
             report.append(_DRAWS)
         raise AssertionError("\n".join(report + mended))
 
@@ -341,14 +341,9 @@ def _close(actual: Any, expected: Any, rtol: float | None, atol: float | None) -
     return np.isclose(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
 
 
-def _draws(fn: Function, samples: tuple[Any, ...], specs: Any, expected: Any) -> bool:
+def _draws(fn: Function, samples: tuple[Any, ...], mapped: Any, expected: Any) -> bool:
     """Whether `fn` has a random op, or draws in Python, as with `np.random`."""
-    if differences(call_eagerly(fn, samples), expected):
-        return True
+    stage = stage_of(mapped._variant_tensor)
     # A draw with a fixed seed repeats, but each backend has its own stream.
-    try:
-        graph = tf.function(fn).get_concrete_function(*specs).graph.as_graph_def()
-    except Exception:
-        return False  # Only `tf.data` allows all that `fn` does, such as new variables.
-    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
-    return any(_RANDOM_OP.search(node.op) for body in bodies for node in body)
+    has_op = stage and any(_RANDOM_OP.search(node.op) for node in stage.own_nodes())
+    return bool(has_op or differences(call_eagerly(fn, samples), expected))

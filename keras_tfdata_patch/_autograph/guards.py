@@ -24,7 +24,7 @@ _TORCH_DRAWS = re.compile(r"rand\w*|(bernoulli|multinomial|normal|poisson|unifor
 def refuse_python_draws(original: Function, function: Any, /, *rest: Any) -> Any:
     """A converted layer would keep one draw of Python's or NumPy's for good.
 
-    Sees each function that converted code calls, and that is not converted.
+    This sees each function that converted code calls, and that is not converted.
     """
     check_for_draw(function)
     return original(function, *rest)

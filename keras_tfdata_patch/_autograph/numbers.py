@@ -22,7 +22,7 @@ from keras_tfdata_patch._patching import Function, around
 def overload_of(original: Function, function: Function) -> Function:
     """AutoGraph has no `min` and `max`, and its numbers have 32 bits.
 
-    Returns what converted code calls in place of a function written in C.
+    This returns what converted code calls in place of a function written in C.
     """
     check_for_draw(function)
     if context.in_non_native_graph():

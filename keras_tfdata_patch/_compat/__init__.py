@@ -2,8 +2,8 @@
 
 Each is checked when its module is imported, so a name that has moved stops the
 import of the package, and not a training run. An optional part keeps the names that
-only it needs in its own `internals.py`. The targets of patches stand in their rows,
-and are checked when those are installed.
+only it needs in its own `internals.py`. The targets of patches stand in their
+declarations, and are checked when those are installed.
 """
 
 

@@ -23,14 +23,7 @@ from keras_tfdata_patch._datasets.stages import Stage
 from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._weights import captures
 
-#: By format. An iterator from a checkpoint of an earlier release keeps that format.
-_PURPOSES = {
-    1: Purpose.ITERATOR_0_1,
-    2: Purpose.ITERATOR_0_2,
-    3: Purpose.ITERATOR_0_3,
-    4: Purpose.ITERATOR,
-}
-_FORMATS = {purpose: number for number, purpose in _PURPOSES.items()}
+_FORMATS = range(1, Purpose.ITERATOR.value + 1)
 # Stateful in name only, or only if a function that they call is.
 _HARMLESS_STATE = frozenset(
     {"Assert", "If", "While", "Case", "StatefulPartitionedCall"}
@@ -93,7 +86,7 @@ def _state_of(
     while before != after:  # A thread that fills a buffer has begun another pass.
         state = original(iterator, policy)
         before, after = after, instance.get_positions()
-    version, epoch = _FORMATS[instance.purpose], instance.epoch
+    version, epoch = instance.purpose.value, instance.epoch
     more = [epoch.dataset_number, *(epoch.order or Order(-1))] if version > 2 else []
     numbers = np.array([version, epoch.number, *more, *after], np.int64)
     record = tf.raw_ops.OptionalFromValue(components=[numbers])
@@ -129,16 +122,16 @@ def _split(state: Tensor) -> tuple[Tensor, list[int]]:
 
 def _parse(numbers: list[int]) -> tuple[Purpose, Epoch, list[int]]:
     version, number, *rest = numbers
-    if version not in _PURPOSES:
+    if version not in _FORMATS:
         raise ValueError(
             f"This iterator checkpoint has format {version}, which a later release "
             "of keras_tfdata_patch wrote. Install that release to restore it."
         )
     if version < 3:
-        return _PURPOSES[version], Epoch(number), rest
+        return Purpose(version), Epoch(number), rest
     dataset_number, read, peeked, unread, *rest = rest
     order = Order(read, peeked, unread) if read >= 0 else None
-    return _PURPOSES[version], Epoch(number, dataset_number, order), rest
+    return Purpose(version), Epoch(number, dataset_number, order), rest
 
 
 def _restore(
@@ -169,7 +162,9 @@ def _restore(
         )
     starts_warm = _has_option(stage, "warm_start")
     if starts_warm or instance is not reading.instance:
-        variant = _started_cold(instance.variant) if starts_warm else instance.variant
+        variant = instance.variant
+        if starts_warm:  # It could begin a pass before we have set its position.
+            variant = streams.with_options(variant, warm_start=False)
         tf.raw_ops.MakeIterator(dataset=variant, iterator=iterator)
     if instance is not reading.instance:
         reading.use(instance)
@@ -189,14 +184,6 @@ def _restore(
 def _has_option(stage: Stage, name: str) -> bool:
     serialized = (x.arguments.get("serialized_options") for x in stage.upstream())
     return any(getattr(OptionsProto.FromString(x), name) for x in serialized if x)
-
-
-def _started_cold(variant: Tensor) -> Tensor:
-    """Turns off the warm start, which could begin a pass before we have set it."""
-    options = OptionsProto(warm_start=False).SerializeToString()
-    return tf.raw_ops.OptionsDataset(
-        input_dataset=variant, serialized_options=options, **streams.INT64_SCALARS
-    )
 
 
 def _recovered(

@@ -5,7 +5,6 @@ service have those that they were sent. So after a change, a new iterator takes
 another snapshot, or sends the dataset again. One that is running raises.
 """
 
-import abc
 import re
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +39,7 @@ def _is_same(old: Any, new: Any) -> bool:
 class _Copied(Dependency):
     """All that the functions of a dataset read, as it was when it was last copied."""
 
+    name = "weights that were sent to another device with the dataset"
     waits_for_epoch = True
 
     def __init__(self, stage: Stage) -> None:
@@ -54,10 +54,11 @@ class _Copied(Dependency):
         ]
         for part in self.parts:
             part.refresh()
-        self.value = self._values()
+        self.value, self.replacements = self._values(), {}
 
-    @abc.abstractmethod
-    def _copy(self, changed: str) -> dict[int, Tensor]: ...
+    def _copy(self, changed: str) -> dict[int, Tensor]:
+        """Returns what a new iterator takes in place of each input, by its `id`."""
+        return {}
 
     def _values(self) -> list[Any]:
         with tf.init_scope():
@@ -97,23 +98,12 @@ class _Snapshot(_Copied):
         return replacements
 
 
-class _Exported(_Copied):
-    name = "weights that were sent to another device with the dataset"
-
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage)
-        self.replacements = {}
-
-    def _copy(self, changed: str) -> dict[int, Tensor]:
-        return {}
-
-
 class _Sent(_Copied):
     name = "the weights that the workers of the service were sent"
 
     def __init__(self, stage: Stage, send: Callable[[], Tensor], key: int) -> None:
         super().__init__(stage)
-        self._send, self._key, self.replacements = send, key, {}
+        self._send, self._key = send, key
         #: Other readers know the dataset or the job by a name.
         self.is_named = False
 
@@ -141,7 +131,7 @@ def send(stage: Stage, register: Callable[[], Any], is_named: bool) -> Any:
 
 def note(stage: Stage) -> None:
     """Takes a stage that has just been recorded."""
-    kinds = {"snapshot_dataset_v2": _Snapshot, "dataset_to_graph_v2": _Exported}
+    kinds = {"snapshot_dataset_v2": _Snapshot, "dataset_to_graph_v2": _Copied}
     if stage.name in kinds and stage.inputs:
         copied = kinds[stage.name](stage.inputs[0])
         if any(value is not None for value in copied.value):

@@ -175,7 +175,7 @@ def tell_epochs(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
 def use_one_epoch(
     original: Function, model: Model, x: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    """Their look at the first batch would use up an epoch, so all iterators get one."""
+    """Keras's look at the first batch would use up an epoch, so iterators share one."""
     stages = epochs.stages_in(x)
     is_chosen = any(count.is_chosen for count in epochs.shuffles_in(stages))
     if (epochs.streams_in(stages) or is_chosen) and stages[0].schedule is None:
@@ -187,7 +187,7 @@ def use_one_epoch(
 def find_steps(original: Function, steps: Any, *args: Any, **kwargs: Any) -> None:
     """No callback can tell when `fit` makes an iterator, or how far it is.
 
-    Hands a starting `fit` its first `EpochIterator`, which is for training.
+    So a starting `fit` is handed its first `EpochIterator`, which is for training.
     """
     run, _starting.value = _starting.value, None
     original(steps, *args, **kwargs)

@@ -10,22 +10,15 @@ import tensorflow as tf
 
 from keras_tfdata_patch._aliases import Tensor
 from keras_tfdata_patch._compat.checkpoint_internals import PER_PASS, SourceState
-from keras_tfdata_patch._compat.dataset_internals import (
-    OptionsProto,
-    UnknownInternalsError,
-)
+from keras_tfdata_patch._compat.dataset_internals import UnknownInternalsError
 from keras_tfdata_patch._datasets import streams
 
 
 def _iterator_over(source: Tensor) -> Tensor:
-    options = OptionsProto(
+    plain = streams.with_options(
+        source,
         autotune_options={"enabled": False},
         optimization_options={"apply_default_optimizations": False},
-    )
-    plain = tf.raw_ops.OptionsDataset(
-        input_dataset=source,
-        serialized_options=options.SerializeToString(),
-        **streams.INT64_SCALARS,
     )
     iterator = tf.raw_ops.AnonymousIteratorV3(**streams.INT64_SCALARS)
     tf.raw_ops.MakeIterator(dataset=plain, iterator=iterator)

@@ -39,11 +39,11 @@ _MOST_COPIES = 8
 
 
 class Purpose(enum.Enum):
-    ITERATOR = enum.auto()
-    #: Iterators that go on from a checkpoint of an earlier release.
-    ITERATOR_0_1 = enum.auto()
-    ITERATOR_0_2 = enum.auto()
-    ITERATOR_0_3 = enum.auto()
+    """What a copy is for. An iterator's value is the format of its checkpoints."""
+
+    #: Iterators that go on from a checkpoint of an earlier release keep its format.
+    ITERATOR_0_1, ITERATOR_0_2, ITERATOR_0_3 = 1, 2, 3
+    ITERATOR = 4
     #: To be read at any index, or hashed. Its keys are a plain range.
     STATELESS = enum.auto()
     SERVICE = enum.auto()

@@ -43,10 +43,6 @@ def _refuse_if_too_large(stage: Stage) -> None:
         )
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=5)
-
-
 def _with_worker_entropy(serialized: Tensor) -> bytes:
     """Returns a dataset's graph with draws that differ by worker, or else `b""`."""
     graph = tf_internals.GraphDef.FromString(serialized.numpy())
@@ -54,7 +50,7 @@ def _with_worker_entropy(serialized: Tensor) -> bytes:
     counters = [node.attr["f"].func for node in graph.node if streams.is_stream(node)]
     if not counters:
         return b""
-    _warn(_NOT_REPEATABLE)
+    warnings.warn(_NOT_REPEATABLE, stacklevel=4)
     for counter in counters:
         sources = len(library[counter.name].signature.input_arg)
         new = streams.counter(sources, False, True)
@@ -92,7 +88,7 @@ def send_to_workers(original: Function, dataset: Tensor, *args: Any, **kw: Any) 
         return original(dataset, *args, **kw)
     _refuse_if_too_large(stage)
     if stage.contents.streams:
-        _warn(_NOT_REPEATABLE)
+        warnings.warn(_NOT_REPEATABLE, stacklevel=4)
 
     def register() -> Any:
         variant = dataset

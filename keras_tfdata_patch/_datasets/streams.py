@@ -63,6 +63,13 @@ def random_source(seed: TensorLike, seed2: int = 1) -> Tensor:
     )
 
 
+def with_options(variant: Tensor, **options: Any) -> Tensor:
+    serialized = dataset_internals.OptionsProto(**options).SerializeToString()
+    return tf.raw_ops.OptionsDataset(
+        input_dataset=variant, serialized_options=serialized, **INT64_SCALARS
+    )
+
+
 def _pairs(*sources: Tensor) -> Tensor:
     """Two numbers at a time from each source."""
     source, types = sources[0], [tf.int64] * len(sources)

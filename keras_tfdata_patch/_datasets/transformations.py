@@ -151,7 +151,7 @@ def _replay(wrapper: Wrapper) -> Function:
 
 @around(_DATASET, "group_by_window")
 def key_windows(original: Function, dataset: Dataset, *args: Any, **kwargs: Any) -> Any:
-    """Each of its functions that draws needs keys of its own."""
+    """Each function of `group_by_window` that draws needs keys of its own."""
     drawing: list[Any] = []
     with _expecting(drawing.append):
         grouped = original(dataset, *args, **kwargs)

@@ -21,6 +21,6 @@ def _is_checked(owner: str, attribute: str) -> bool:
 
 @around("torch", "compile", in_place=True, needed=native.guards_compiled_code)
 def keep_patches(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Patches that come and go would fail its guards in other threads."""
+    """Patches that come and go would fail compiled code's guards in other threads."""
     installation.keep(_is_checked)
     return original(*args, **kwargs)

@@ -1,8 +1,8 @@
 """The functions of this folder that other parts wrap.
 
-`_dispatch` imports no other part. A part joins in with an ordinary row whose target
-is one of these, such as `Patch(*hooks.CALL_OP, wrapper, reason=...)`. A part that is
-installed later wraps those before it.
+`_dispatch` imports no other part. A part joins in with an ordinary patch whose target
+is one of these, as in `@around(*hooks.CALL_OP)`. A part that is installed later wraps
+those before it.
 """
 
 _OPS, _LAYERS = f"{__package__}.ops", f"{__package__}.layers"

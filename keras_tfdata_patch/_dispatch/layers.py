@@ -194,7 +194,7 @@ def _build_without_shapes(original: Function, layer: Layer, call_spec: Any) -> N
 
 @around("keras.utils:FeatureSpace", "_check_if_built", when=context.routing)
 def finish_building_natively(original: Function, space: Layer) -> Any:
-    """A reloaded one makes its encoders in its first call, in the graph."""
+    """A reloaded `FeatureSpace` makes its encoders in its first call, in the graph."""
     with scopes.outside_graph(NativeCall.BUILD):
         return original(space)
 
@@ -203,7 +203,7 @@ def finish_building_natively(original: Function, space: Layer) -> Any:
 def call_preprocessing_layer(
     original: Function, layer: Layer, inputs: Any, **kwargs: Any
 ) -> Any:
-    """It casts ids, labels and masks, and switches a shared instance."""
+    """Keras's `DataLayer` casts ids, labels and masks, and switches shared state."""
     if not context.routing():
         forced_native = (
             context.current().mode is Mode.NATIVE and not tf.executing_eagerly()

@@ -32,12 +32,10 @@ _FLAGS = ("SUPPORTS_RAGGED_TENSORS", "SUPPORTS_SPARSE_TENSORS")
 
 @replacing(tuple(keras_internals.TENSORFLOW_MODULES), "__class__", while_tracing=True)
 def routed_module_class(module_class: type) -> type:
-    """Each op looks its implementation up in the backend's modules.
+    """Each op is looked up in a module of the backend, so the module must choose it.
 
-    Returns a class for backend modules that chooses each op at its call.
-
-    The modules' dictionaries keep the native functions. `torch.compile` reads
-    them there, and `mock.patch` can still assign to them.
+    This returns a class for such modules. Their dictionaries keep the native functions.
+    `torch.compile` reads them there, and `mock.patch` can still assign to them.
     """
 
     # Not `super()`: another thread may restore the class in the middle of a call.
@@ -219,7 +217,7 @@ def route_call_fn(original: Function, op: Any, /, *args: Any, **kwargs: Any) -> 
 )
 @around("keras.ops", "vectorize", in_place=True)
 def transform_at_each_call(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """It would bind a function to the native backend for good, so it chooses late."""
+    """These decorators would bind a function to the native backend for good."""
     with scopes.natively() if context.current().mode else contextlib.nullcontext():
         native_op = original(*args, **kwargs)
 

@@ -32,7 +32,7 @@ def answer_tensorflow(original: Function) -> Any:
     needed=native.is_foreign,
 )
 def dynamic_backend_name(_: None) -> property:
-    """Built-in layers switch it for every thread, and may leave it so."""
+    """Built-in layers switch their backend for every thread, and may leave it so."""
 
     def get(backend: Any) -> str:
         name: str = vars(backend)["_backend"]
@@ -67,12 +67,12 @@ def also_place_graph_ops(original: Function, device_name: Any) -> Any:
 @around(
     "keras.src.distribution.distribution_lib",
     "distribute_tensor",
-    while_tracing=True,
+    when=context.routing,
     needed=native.is_foreign,
 )
 def skip_graph_tensors(original: Function, tensor: Any, layout: Any) -> Any:
     """A native device layout cannot apply to a graph tensor."""
-    if context.routing() and any(map(tensors.is_graph_value, tensors.leaves(tensor))):
+    if any(map(tensors.is_graph_value, tensors.leaves(tensor))):
         return tensor
     return original(tensor, layout)
 

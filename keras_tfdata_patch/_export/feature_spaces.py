@@ -48,7 +48,7 @@ def _adapt(
 
 @around(_SPACE, "get_config")
 def _get_config(original: Function, space: Layer) -> dict[str, Any]:
-    """A saved one must keep the dtypes of its inputs."""
+    """A saved `FeatureSpace` must keep the dtypes of its inputs."""
     config = original(space)
     for name, feature in space.features.items():
         config["features"][name][_DTYPE] = getattr(feature, _DTYPE, None)
@@ -57,7 +57,7 @@ def _get_config(original: Function, space: Layer) -> dict[str, Any]:
 
 @around(_SPACE, "_standardize_feature")
 def _load_feature(original: Function, space: Layer, name: str, feature: Any) -> Any:
-    """A loaded one must get the dtypes of its inputs back."""
+    """A loaded `FeatureSpace` must get the dtypes of its inputs back."""
     loaded = original(space, name, feature)
     if isinstance(feature, dict):
         setattr(loaded, _DTYPE, feature.get(_DTYPE))

@@ -45,7 +45,7 @@ def default_signature(original: property) -> property:
 
 @around("keras:Model", "export")
 def export(original: Function, model: Model, *args: Any, **kwargs: Any) -> Any:
-    """It would trace layers that augment by default, or lose its input."""
+    """An export would trace layers that augment by default, or lose its input."""
     call = inspect.signature(original).bind(model, *args, **kwargs)
     with is_exporting.set_to(True):
         if call.arguments.get("format", "tf_saved_model") != "tf_saved_model":

@@ -60,10 +60,10 @@ def _scan(
     original: Function,
     f: Function,
     init: Any,
-    xs: Any = None,
-    length: Any = None,
-    reverse: bool = False,
-    unroll: Any = 1,
+    xs: Any,
+    length: Any,
+    reverse: bool,
+    unroll: Any,
 ) -> Any:
     """Keras gives the outputs the carry's structure, and drops any beyond it."""
     if not (callable(f) and context.in_non_native_graph()) or (
@@ -107,7 +107,7 @@ def _scan(
 
 @fixes("core", "associative_scan")
 def _associative_scan(
-    original: Function, f: Function, elems: Any, reverse: bool = False, axis: int = 0
+    original: Function, f: Function, elems: Any, reverse: bool, axis: int
 ) -> Any:
     """For an unknown length Keras nests 48 `cond`s, which take a minute to build."""
     parts = [as_tensor(part) for part in tf.nest.flatten(elems)]
@@ -173,12 +173,11 @@ def _scatter_update(
     indices: TensorLike,
     updates: TensorLike,
     *args: Any,
-    **kwargs: Any,
 ) -> Any:
     """Keras has the faults of `scatter` here, and does not cast the updates."""
     inputs, updates = _with_updates(inputs, updates)
     places = _scattered(indices, updates, tf.shape(inputs))
-    return original(inputs, *places, *args, **kwargs)
+    return original(inputs, *places, *args)
 
 
 @fixes("core", "slice")

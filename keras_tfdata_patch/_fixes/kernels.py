@@ -1,6 +1,5 @@
 """Dtypes that the other backends take, and for which TensorFlow has no kernel."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,12 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import DType, Tensor, TensorLike
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.registry import fixes
-from keras_tfdata_patch._graph_helpers import alike_in_shape, as_tensor, is_dense
+from keras_tfdata_patch._graph_helpers import (
+    alike_in_shape,
+    arguments_of,
+    as_tensor,
+    is_dense,
+)
 from keras_tfdata_patch._operators.dtypes import float_for, promoted
 from keras_tfdata_patch._patching import Function
 
@@ -24,11 +28,11 @@ def _casting(choose: Callable[[DType], Any], *parameters: str) -> Function:
             return x
         return tf.cast(x, choose(tf.as_dtype(x.dtype)))
 
-    def fix(original: Function, *args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(original).bind(*args, **kwargs)
-        for name in call.arguments.keys() & parameters:
-            call.arguments[name] = tf.nest.map_structure(cast, call.arguments[name])
-        return original(*call.args, **call.kwargs)
+    def fix(original: Function, *args: Any) -> Any:
+        given = arguments_of(original, *args)
+        for name in given.keys() & parameters:
+            given[name] = tf.nest.map_structure(cast, given[name])
+        return original(**given)
 
     return fix
 
@@ -41,14 +45,14 @@ def _index(dtype: DType) -> Any:
 
 @fixes("nn", "sparsemax")
 @fixes("numpy", "i0")
-def _in_full_precision(original: Function, x: TensorLike, *args: Any, **kw: Any) -> Any:
+def _in_full_precision(original: Function, x: TensorLike, *args: Any) -> Any:
     """TensorFlow has no kernel for half precision, and `sparsemax` needs floats."""
     x = as_tensor(x)
     if original.__name__ == "sparsemax":
         x = tf.cast(x, float_for(x.dtype))
     if x.dtype not in _HALVES:
-        return original(x, *args, **kw)
-    return tf.cast(original(tf.cast(x, tf.float32), *args, **kw), x.dtype)
+        return original(x, *args)
+    return tf.cast(original(tf.cast(x, tf.float32), *args), x.dtype)
 
 
 # These refuse integers, or compute with them and so round the result down.
@@ -56,6 +60,15 @@ _in_floats = _casting(float_for, "x", "logits")
 fixes("math", "rfft")(_in_floats)
 fixes("nn", "moments", "tanh_shrink")(_in_floats)
 fixes("nn", "celu", "elu", "gelu", "log_sigmoid", "softplus")(_in_floats)
+
+# The first three fill a static shape for integers, and the last refuses them.
+_as_float32 = _casting(
+    lambda dtype: tf.float32 if dtype.is_integer or dtype.is_bool else dtype,
+    "x",
+    "images",
+)
+fixes("numpy", "isfinite", "isinf", "isnan")(_as_float32)
+fixes("image", "sobel_edges")(_as_float32)
 
 # These compare integers exactly, whatever the tolerance.
 _as_float64 = _casting(
@@ -126,12 +139,12 @@ def _psnr(original: Function, x1: TensorLike, x2: TensorLike, max_val: Any) -> A
 
 @fixes("nn", "categorical_crossentropy")
 def _crossentropy(
-    original: Function, target: TensorLike, output: Tensor, *args: Any, **kwargs: Any
+    original: Function, target: TensorLike, output: Tensor, *args: Any
 ) -> Any:
     """Keras multiplies the targets as they are."""
     output = as_tensor(output)
     output = tf.cast(output, float_for(output.dtype))
-    return original(as_tensor(target, output.dtype), output, *args, **kwargs)
+    return original(as_tensor(target, output.dtype), output, *args)
 
 
 @fixes("linalg", "matrix_power")

@@ -40,7 +40,7 @@ def _as_floats(*matrices: TensorLike) -> list[Any]:
 
 
 @fixes("linalg", "lstsq")
-def _lstsq(original: Function, a: TensorLike, b: TensorLike, rcond: Any = None) -> Any:
+def _lstsq(original: Function, a: TensorLike, b: TensorLike, rcond: Any) -> Any:
     """Keras takes the default `rcond` from the static shape."""
     a, b = _as_floats(a, b)
     if (is_static(a) and a.shape[0] == b.shape[0]) or a.shape.rank != 2:
@@ -81,9 +81,9 @@ def _lu_factor(_: Function, a: TensorLike) -> Any:
 @fixes("linalg", "cholesky", "eig", "eigh", "inv", "matrix_rank", "pinv", "qr", "svd")
 @fixes("linalg", "solve", *_NO_HALVES)
 @fixes("numpy", "slogdet")
-def _decompose(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _decompose(original: Function, *args: Any) -> Any:
     """TensorFlow has no kernels for integers, and some of these none for halves."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     names = sorted(given.keys() & set("abx"))
     given |= zip(names, _as_floats(*map(given.get, names)), strict=True)
     dtype, *others = {given[name].dtype for name in names}

@@ -19,8 +19,8 @@ def _segments(
     original: Function,
     data: TensorLike,
     segment_ids: TensorLike,
-    num_segments: Any = None,
-    sorted: bool = False,
+    num_segments: Any,
+    sorted: bool,
 ) -> Any:
     """Keras refuses a number of segments if the ids are sorted.
 

@@ -22,9 +22,9 @@ from keras_tfdata_patch._patching import Function
 
 
 @fixes("nn", "batch_normalization")
-def _batch_normalization(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _batch_normalization(original: Function, *args: Any) -> Any:
     """Keras reshapes to a static size, and computes in the dtype of the input."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     x = as_tensor(given["x"])
     names = [n for n in ("mean", "variance", "offset", "scale") if given[n] is not None]
     if native.is_foreign or x.dtype.is_integer:
@@ -38,12 +38,12 @@ def _batch_normalization(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 @fixes("nn", "conv", "conv_transpose", "depthwise_conv", "separable_conv")
-def _convolution(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _convolution(original: Function, *args: Any) -> Any:
     """TensorFlow needs inputs in the kernel's dtype, and on a CPU the channels last.
 
     Keras moves the channels only if the machine has no GPU, wherever the op runs.
     """
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     names = [name for name in given if name == "inputs" or name.endswith("kernel")]
     given |= zip(names, promoted(*map(given.get, names)), strict=True)
     data_format = given["data_format"] or keras.config.image_data_format()
@@ -56,7 +56,7 @@ def _convolution(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 @fixes("nn", "softmax", changes_results=True)
-def _softmax(original: Function, x: TensorLike, axis: Any = -1) -> Any:
+def _softmax(original: Function, x: TensorLike, axis: Any) -> Any:
     """TensorFlow's kernel gives 0 for the numbers beside a NaN."""
     x = as_tensor(x)
     if x.dtype.is_floating:
@@ -66,7 +66,7 @@ def _softmax(original: Function, x: TensorLike, axis: Any = -1) -> Any:
 
 
 @fixes("nn", "glu")
-def _glu(original: Function, x: TensorLike, axis: int = -1) -> Any:
+def _glu(original: Function, x: TensorLike, axis: int) -> Any:
     """Keras tests the size with a Python `if`."""
     x = as_tensor(x)
     if x.shape[axis] is not None:
@@ -82,22 +82,18 @@ def _attention(
     key: TensorLike,
     value: TensorLike,
     *args: Any,
-    **kwargs: Any,
 ) -> Any:
     """Keras shares keys among a group of heads only if their number is static."""
     query, key, value = map(as_tensor, (query, key, value))
     if query.shape.rank == 4 and None in (query.shape[2], key.shape[2]):
         groups = tf.shape(query)[2] // tf.shape(key)[2]
         key, value = (tf.repeat(x, groups, axis=2) for x in (key, value))
-    return original(query, key, value, *args, **kwargs)
+    return original(query, key, value, *args)
 
 
 @fixes("nn", "depth_to_space", "space_to_depth", changes_results=True)
 def _blocks_within_channels(
-    original: Function,
-    x: TensorLike,
-    block_size: int,
-    data_format: str = "channels_last",
+    original: Function, x: TensorLike, block_size: int, data_format: str
 ) -> Any:
     """With channels first, the other backends keep each channel's block together."""
     if data_format == "channels_last":
@@ -109,17 +105,12 @@ def _blocks_within_channels(
 
 @fixes("nn", "fold")
 def _fold(
-    original: Function,
-    x: TensorLike,
-    output_size: Any,
-    kernel_size: Any,
-    *args: Any,
-    **kwargs: Any,
+    original: Function, x: TensorLike, output_size: Any, kernel_size: Any, *args: Any
 ) -> Any:
     """Keras divides the static number of channels."""
 
     def fold(x: Tensor) -> Tensor:
-        return original(x, output_size, kernel_size, *args, **kwargs)
+        return original(x, output_size, kernel_size, *args)
 
     x = as_tensor(x)
     if x.shape.rank != 3 or x.shape[1] is not None:
@@ -141,9 +132,9 @@ def _unfold(
     original: Function,
     input: TensorLike,
     kernel_size: Any,
-    dilation: Any = 1,
-    padding: Any = 0,
-    stride: Any = 1,
+    dilation: Any,
+    padding: Any,
+    stride: Any,
 ) -> Any:
     """Keras reshapes to a static shape."""
     if is_static(as_tensor(input)):

@@ -45,25 +45,13 @@ def _gcd_and_lcm(original: Function, x1: TensorLike, x2: TensorLike) -> Any:
 
 @fixes("numpy", "isin")
 def _isin(
-    _: Function,
-    x1: TensorLike,
-    x2: TensorLike,
-    assume_unique: bool = False,
-    invert: bool = False,
+    _: Function, x1: TensorLike, x2: TensorLike, assume_unique: bool, invert: bool
 ) -> Any:
     """Keras tests the sizes with a Python `if`, which fails in any graph."""
     x1, x2 = promoted(x1, x2)
     candidates = tf.unique(tf.reshape(x2, [-1])).y
     found = tf.reduce_any(tf.equal(x1[..., None], candidates), axis=-1)
     return ~found if invert else found
-
-
-@fixes("numpy", "isfinite", "isinf", "isnan")
-def _test_for_special_values(original: Function, x: TensorLike) -> Any:
-    """For integers, Keras fills a static shape."""
-    if isinstance(x, tf.Tensor) and (x.dtype.is_integer or x.dtype.is_bool):
-        x = tf.cast(x, tf.float32)
-    return original(x)
 
 
 @fixes("numpy", "angle", wrong_by_numpy=True)
@@ -77,9 +65,7 @@ def _angle(original: Function, x: TensorLike) -> Any:
 
 
 @fixes("numpy", "average")
-def _average(
-    original: Function, x: TensorLike, axis: Any = None, weights: Any = None
-) -> Any:
+def _average(original: Function, x: TensorLike, axis: Any, weights: Any) -> Any:
     """Keras takes an unknown size for one that differs from the weights'."""
     if weights is None or not is_dense(x):
         return original(x, axis, weights)
@@ -95,9 +81,7 @@ def _average(
 
 
 @fixes("numpy", "select", changes_results=True)
-def _select(
-    original: Function, condlist: Any, choicelist: Any, default: Any = 0
-) -> Any:
+def _select(original: Function, condlist: Any, choicelist: Any, default: Any) -> Any:
     """Keras promotes by NumPy's rules, which make float64 of integers and floats."""
     choices = [as_tensor(choice) for choice in choicelist]
     kind = type(default) if type(default) in (int, float) else as_tensor(default).dtype
@@ -107,12 +91,12 @@ def _select(
 
 
 @fixes("numpy", "sum", "prod", "nansum", "nanprod", "trace", changes_results=True)
-def _accumulate(original: Function, x: TensorLike, *args: Any, **kwargs: Any) -> Any:
+def _accumulate(original: Function, x: TensorLike, *args: Any) -> Any:
     """Keras accumulates uint8 in uint32, but on PyTorch in int32."""
     is_uint8 = tf.is_tensor(x) and x.dtype == tf.uint8
     if is_uint8 and native.uint8_accumulator != "uint32":
         x = tf.cast(x, native.uint8_accumulator)
-    return original(x, *args, **kwargs)
+    return original(x, *args)
 
 
 def _are_integers(*kinds: DType) -> bool:
@@ -173,14 +157,14 @@ def _einsum(original: Function, subscripts: str, *operands: Any, **kwargs: Any) 
 
 
 @fixes("numpy", "full", wrong_by_numpy=True)
-def _full(original: Function, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+def _full(original: Function, shape: Any, fill_value: Any, dtype: Any) -> Any:
     """Keras cuts a 64-bit value to `floatx`."""
     is_wide = dtype is None and dtypes.is_64_bit(fill_value)
     return original(shape, fill_value, "float64" if is_wide else dtype)
 
 
 @fixes("numpy", "round", wrong_by_numpy=True)
-def _round(original: Function, x: TensorLike, decimals: int = 0) -> Any:
+def _round(original: Function, x: TensorLike, decimals: int) -> Any:
     """Keras rounds a 64-bit value by way of float32."""
     if not (decimals and dtypes.is_64_bit(x)):
         return original(x, decimals)
@@ -196,7 +180,7 @@ def _round(original: Function, x: TensorLike, decimals: int = 0) -> Any:
 
 @fixes("numpy", "vectorize")
 def _vectorize(
-    _: Function, pyfunc: Function, *, excluded: Any = None, signature: str | None = None
+    _: Function, pyfunc: Function, *, excluded: Any, signature: str | None
 ) -> Function:
     """Keras's version refuses every argument that has an axis to map over."""
 

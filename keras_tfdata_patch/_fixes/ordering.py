@@ -40,12 +40,12 @@ def _keys(x: Tensor) -> Tensor:
 
 
 @fixes("numpy", "argsort", wrong_by_numpy=True)
-def _argsort(original: Function, x: TensorLike, axis: Any = -1) -> Any:
+def _argsort(original: Function, x: TensorLike, axis: Any) -> Any:
     return original(_keys(as_tensor(x)), axis)
 
 
 @fixes("numpy", "sort", wrong_by_numpy=True)
-def _sort(original: Function, x: TensorLike, axis: Any = -1) -> Any:
+def _sort(original: Function, x: TensorLike, axis: Any) -> Any:
     if not _has_floats(x):
         return original(x, axis)
     x = as_tensor(x)
@@ -60,7 +60,7 @@ def _sort(original: Function, x: TensorLike, axis: Any = -1) -> Any:
 
 @fixes("numpy", "argmax", "argmin", wrong_by_numpy=True)
 def _first_nan_wins(
-    original: Function, x: TensorLike, axis: Any = None, keepdims: bool = False
+    original: Function, x: TensorLike, axis: Any, keepdims: bool
 ) -> Any:
     x, argmax = as_tensor(x), tensorflow_op("numpy", "argmax")
     if original.__name__ == "argmin":
@@ -78,20 +78,20 @@ def _first_nan_wins(
 
 
 @fixes("math", "top_k", wrong_by_numpy=True)
-def _top_k(original: Function, x: TensorLike, k: Any, *args: Any, **kw: Any) -> Any:
+def _top_k(original: Function, x: TensorLike, k: Any, *args: Any) -> Any:
     if not _has_floats(x):
-        return original(x, k, *args, **kw)
+        return original(x, k, *args)
     x = as_tensor(x)
-    top = original(_keys(x), k, *args, **kw)
+    top = original(_keys(x), k, *args)
     return type(top)(tf.gather(x, top.indices, axis=-1, batch_dims=-1), top.indices)
 
 
 @fixes("numpy", "unique", wrong_by_numpy=True)
-def _unique(original: Function, x: TensorLike, *args: Any, **kwargs: Any) -> Any:
+def _unique(original: Function, x: TensorLike, *args: Any) -> Any:
     if not _has_floats(x):
-        return original(x, *args, **kwargs)
+        return original(x, *args)
     x = as_tensor(x)
-    given = arguments_of(original, x, *args, **kwargs)
+    given = arguments_of(original, x, *args)
     # No NaN equals another, so each gets a key of its own, which is a NaN's bits.
     missing, keys = tf.math.is_nan(x), _keys(x)
     later = tf.cumsum(tf.cast(tf.reshape(missing, [-1]), keys.dtype), reverse=True)
@@ -106,12 +106,12 @@ def _unique(original: Function, x: TensorLike, *args: Any, **kwargs: Any) -> Any
 
 
 @fixes("numpy", "percentile", "quantile")
-def _quantile(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _quantile(original: Function, *args: Any) -> Any:
     """Keras gives a neighbour a weight of 0, which is NaN if it is infinite.
 
     It also rounds the `q` of `percentile` to float32, even for 64-bit values.
     """
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     is_wide = dtypes.is_64_bit(given["x"]) and context.in_non_native_graph()
     if is_wide and original.__name__ == "percentile":
         given["q"] = as_tensor(given["q"], tf.float64) / 100
@@ -125,9 +125,7 @@ def _quantile(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 @fixes("numpy", "median")
-def _median(
-    _: Function, x: TensorLike, axis: Any = None, keepdims: bool = False
-) -> Any:
+def _median(_: Function, x: TensorLike, axis: Any, keepdims: bool) -> Any:
     """Keras calls its own `quantile`, not the fixed one."""
     return fixed(tensorflow_op("numpy", "quantile"))(x, 0.5, axis, keepdims=keepdims)
 
@@ -143,10 +141,7 @@ def _search(edges: TensorLike, values: TensorLike, side: str) -> Tensor:
 
 @fixes("numpy", "searchsorted")
 def _searchsorted(
-    original: Function,
-    sorted_sequence: TensorLike,
-    values: TensorLike,
-    side: str = "left",
+    original: Function, sorted_sequence: TensorLike, values: TensorLike, side: str
 ) -> Any:
     """Keras does not promote, and answers in int64 if the length is unknown."""
     edges = as_tensor(sorted_sequence)

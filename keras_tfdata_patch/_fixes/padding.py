@@ -73,11 +73,7 @@ def _pairs(pad_width: Any, rank: int) -> list[Any]:
 
 @fixes("numpy", "pad")
 def _pad(
-    original: Function,
-    x: TensorLike,
-    pad_width: Any,
-    mode: str = "constant",
-    constant_values: Any = None,
+    original: Function, x: TensorLike, pad_width: Any, mode: str, constant_values: Any
 ) -> Any:
     x = as_tensor(x)
     pad_width = tf.nest.map_structure(_as_list_if_static, pad_width)

@@ -31,7 +31,7 @@ def _pooled(x: Tensor, axis: int, count: int, average: bool) -> Tensor:
 
 
 def _adaptive_pool(
-    original: Function, x: Tensor, output_size: Any, data_format: Any = None
+    original: Function, x: Tensor, output_size: Any, data_format: Any
 ) -> Any:
     """Keras needs static sizes, which is what adaptive pooling is there to make."""
     first = (data_format or keras.config.image_data_format()) == "channels_first"
@@ -47,13 +47,13 @@ def _adaptive_pool(
 
 
 @fixes("nn", "adaptive_average_pool", "adaptive_max_pool", "average_pool", "max_pool")
-def _pool(original: Function, inputs: TensorLike, *args: Any, **kwargs: Any) -> Any:
+def _pool(original: Function, inputs: TensorLike, *args: Any) -> Any:
     """TensorFlow lacks kernels for integers, and its maximum skips a NaN."""
 
     def pool(x: Tensor) -> Tensor:
         if original.__name__.startswith("adaptive"):
-            return _adaptive_pool(original, x, *args, **kwargs)
-        return original(x, *args, **kwargs)
+            return _adaptive_pool(original, x, *args)
+        return original(x, *args)
 
     x = as_tensor(inputs)
     if "average" in original.__name__:

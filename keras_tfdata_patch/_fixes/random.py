@@ -1,6 +1,5 @@
 """Faults in draws."""
 
-import inspect
 from typing import Any
 
 import keras
@@ -19,12 +18,7 @@ from keras_tfdata_patch._patching import Function
 
 @fixes("random", "beta")
 def _beta(
-    original: Function,
-    shape: Any,
-    alpha: Any,
-    beta: Any,
-    dtype: Any = None,
-    seed: Any = None,
+    original: Function, shape: Any, alpha: Any, beta: Any, dtype: Any, seed: Any
 ) -> Any:
     """Keras divides gamma draws. For small parameters both underflow, and give 0.5."""
     if not context.in_non_native_graph():
@@ -50,10 +44,10 @@ def _beta(
 
 
 @fixes("random", "binomial", "gamma")
-def _float_draw(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _float_draw(original: Function, *args: Any) -> Any:
     """Keras refuses a parameter whose dtype is not the one that it draws in."""
-    given = inspect.signature(original).bind(*args, **kwargs).arguments
-    dtype = tf.as_dtype(given.get("dtype") or keras.config.floatx())
+    given = arguments_of(original, *args)
+    dtype = tf.as_dtype(given["dtype"] or keras.config.floatx())
     if dtype == tf.bfloat16 and original.__name__ in ("beta", "gamma"):
         dtype = tf.float32
     names = given.keys() - {"shape", "dtype", "seed"}
@@ -67,13 +61,13 @@ def _float_draw(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 @fixes("random", "normal", "truncated_normal", "uniform")
-def _draw_around_64_bits(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _draw_around_64_bits(original: Function, *args: Any) -> Any:
     """Keras cuts the parameters to `floatx`. The draw itself needs no more bits."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     names = ("minval", "maxval") if "minval" in given else ("mean", "stddev")
     is_wide = any(dtypes.widens_floats(given[name]) for name in names)
     if given["dtype"] or not (is_wide and context.in_non_native_graph()):
-        return _float_draw(original, *args, **kwargs)
+        return _float_draw(original, *args)
     offset, scale = (as_tensor(given.pop(name), tf.float64) for name in names)
     scale = scale - offset if "minval" in names else scale
     return offset + scale * tf.cast(original(**given), tf.float64)
@@ -81,24 +75,19 @@ def _draw_around_64_bits(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 @fixes("random", "categorical", wrong_by_numpy=True)
 def _categorical(
-    original: Function, logits: TensorLike, num_samples: Any, *args: Any, **kwargs: Any
+    original: Function, logits: TensorLike, num_samples: Any, *args: Any
 ) -> Any:
     """TensorFlow skips infinite logits. If all are, it draws a class past the last."""
     logits = as_tensor(logits)
     logits = tf.minimum(logits, logits.dtype.max)
-    drawn = original(logits, tf.cast(num_samples, tf.int32), *args, **kwargs)
+    drawn = original(logits, tf.cast(num_samples, tf.int32), *args)
     has_choice = tf.reduce_any(tf.math.is_finite(logits), -1, keepdims=True)
     return tf.where(has_choice, drawn, tf.zeros_like(drawn))
 
 
 @fixes("random", "randint")
 def _randint(
-    original: Function,
-    shape: Any,
-    minval: Any,
-    maxval: Any,
-    dtype: Any = "int32",
-    seed: Any = None,
+    original: Function, shape: Any, minval: Any, maxval: Any, dtype: Any, seed: Any
 ) -> Any:
     """Keras needs unequal scalar bounds, of the very dtype that it draws in."""
     working = tf.int32 if tf.as_dtype(dtype) == tf.int32 else tf.int64
@@ -118,11 +107,7 @@ def _randint(
 
 @fixes("random", "dropout")
 def _dropout(
-    original: Function,
-    inputs: TensorLike,
-    rate: Any,
-    noise_shape: Any = None,
-    seed: Any = None,
+    original: Function, inputs: TensorLike, rate: Any, noise_shape: Any, seed: Any
 ) -> Any:
     """Keras tests the rate with a Python `if`."""
     if not tf.is_tensor(rate):

@@ -4,7 +4,7 @@ A function has at most one fix, whose docstring names the fault. A fix takes Ker
 function, and hands over to it whatever that gets right. One that never does so names
 it `_`, and is used only if Keras's code is one that it was written against. The ops of
 the TensorFlow backend are registered with `fixes`, and need no patch of their own.
-All else is registered with `patches`.
+All else is a patch, which `patches` keeps to pipelines.
 
 A fix for an error, or for a result that lost information, applies everywhere.
 On the TensorFlow backend, a fix for an answer that is `wrong_by_numpy` leaves the
@@ -14,6 +14,7 @@ It is off on the TensorFlow backend, where the old answer is the model's.
 """
 
 import functools
+import inspect
 from typing import Any
 
 from keras_tfdata_patch import _known_code
@@ -27,6 +28,7 @@ from keras_tfdata_patch._patching import (
     Function,
     MissingTargetError,
     Names,
+    Test,
     around,
     only,
 )
@@ -44,8 +46,20 @@ def fixed(op: Function) -> Function:
     result = op
     for table in (_upgrades, _fixes):
         if op in table:
-            result = functools.update_wrapper(functools.partial(table[op], result), op)
+            result = _with_defaults(table[op], result)
     return result
+
+
+def _with_defaults(fix: Function, op: Function) -> Function:
+    """Gives `fix` every argument of `op` by position, so that it repeats no default."""
+
+    @functools.wraps(op)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(op).bind(*args, **kwargs)
+        given.apply_defaults()
+        return fix(op, *given.args, **given.kwargs)
+
+    return call
 
 
 def fixes(
@@ -75,15 +89,17 @@ def fixes(
     return register
 
 
-def patches(owner: Names, attribute: Names, **options: Any) -> Decorator:
+def patches(
+    owner: Names,
+    attribute: Names,
+    when: Test | None = context.in_non_native_graph,
+    **options: Any,
+) -> Decorator:
     """Like `around`, but by default the fix leaves a model's own graphs alone."""
 
     def register(fix: Function) -> Function:
-        usual = {
-            "when": context.in_non_native_graph,
-            "replaces": _known_code.replaces(fix),
-        }
-        return around(owner, attribute, **usual | options)(fix)
+        replaces = {"replaces": _known_code.replaces(fix)}
+        return around(owner, attribute, when, **replaces | options)(fix)
 
     return register
 

@@ -25,7 +25,7 @@ from keras_tfdata_patch._patching import Function
 
 @fixes("numpy", "array_split")
 def _array_split(
-    original: Function, x: TensorLike, indices_or_sections: int, axis: int = 0
+    original: Function, x: TensorLike, indices_or_sections: int, axis: int
 ) -> Any:
     """Keras multiplies a list by a tensor, and silently gets one piece."""
     x, count = as_tensor(x), indices_or_sections
@@ -37,21 +37,17 @@ def _array_split(
 
 @fixes("numpy", "split", "vsplit", "hsplit", "dsplit")
 def _split(
-    original: Function,
-    x: TensorLike,
-    indices_or_sections: Any,
-    *args: Any,
-    **kwargs: Any,
+    original: Function, x: TensorLike, indices_or_sections: Any, *args: Any
 ) -> Any:
     """Keras subtracts the last index from the size, even if unknown or smaller."""
     x = as_tensor(x)
     axes = {"vsplit": 0, "hsplit": min(1, x.shape.rank - 1), "dsplit": 2}
-    axis = axes.get(original.__name__, args[0] if args else kwargs.get("axis", 0))
+    axis = axes.get(original.__name__, args[0] if args else 0)
     cuts = indices_or_sections
     if tf.is_tensor(cuts) and cuts.shape.rank:
         cuts = tf.unstack(cuts)
     if not isinstance(cuts, list | tuple | np.ndarray):
-        return original(x, cuts, *args, **kwargs)
+        return original(x, cuts, *args)
     edges = [
         None,
         *(tf.cast(n, tf.int32) if tf.is_tensor(n) else int(n) for n in cuts),
@@ -75,7 +71,7 @@ def _stack(original: Function, xs: Any) -> Any:
 
 
 @fixes("numpy", "roll")
-def _roll(original: Function, x: TensorLike, shift: Any, axis: Any = None) -> Any:
+def _roll(original: Function, x: TensorLike, shift: Any, axis: Any) -> Any:
     """Keras takes only Python integers as the shift along an axis."""
     if axis is None or not any(map(tf.is_tensor, tf.nest.flatten(shift))):
         return original(x, shift, axis)
@@ -84,9 +80,7 @@ def _roll(original: Function, x: TensorLike, shift: Any, axis: Any = None) -> An
 
 
 @fixes("numpy", "tri")
-def _tri(
-    original: Function, N: Any, M: Any = None, k: Any = 0, dtype: Any = None
-) -> Any:
+def _tri(original: Function, N: Any, M: Any, k: Any, dtype: Any) -> Any:
     """Keras compares the sizes with a Python `if`."""
     if not any(map(tf.is_tensor, (N, M, k))):
         return original(N, M, k, dtype)
@@ -96,9 +90,7 @@ def _tri(
 
 
 @fixes("numpy", "rot90")
-def _rot90(
-    original: Function, array: TensorLike, k: Any = 1, axes: Any = (0, 1)
-) -> Any:
+def _rot90(original: Function, array: TensorLike, k: Any, axes: Any) -> Any:
     """Keras tests the count with a Python `if`. Older releases scramble oblongs."""
     x = as_tensor(array)
     if x.shape.rank < 2 or len(axes) != 2 or axes[0] == axes[1]:
@@ -117,7 +109,7 @@ def _rot90(
 
 
 @fixes("numpy", "diag", "diagflat")
-def _diag(original: Function, x: TensorLike, k: Any = 0) -> Any:
+def _diag(original: Function, x: TensorLike, k: Any) -> Any:
     """Off the main diagonal, TensorFlow infers a size of 0 for an unknown one."""
     x = as_tensor(x)
     if original.__name__ == "diagflat":
@@ -129,7 +121,7 @@ def _diag(original: Function, x: TensorLike, k: Any = 0) -> Any:
 
 
 @fixes("numpy", "view")
-def _view(original: Function, x: TensorLike, dtype: Any = None) -> Any:
+def _view(original: Function, x: TensorLike, dtype: Any) -> Any:
     """Keras tests the last size with a Python `if`."""
     x = as_tensor(x)
     if not x.shape.rank or x.shape[-1] is not None:
@@ -172,9 +164,9 @@ def _spaced_by_keras(original: Function, given: dict[str, Any]) -> Any:
 
 
 @fixes("numpy", "linspace", "logspace", "geomspace")
-def _spaced(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _spaced(original: Function, *args: Any) -> Any:
     """Keras tests the count with a Python `if`, and cuts 64-bit ends to `floatx`."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     if not tf.is_tensor(given["num"]):
         return _spaced_by_keras(original, given)
     if original.__name__ == "geomspace":

@@ -32,9 +32,9 @@ def _bartlett(_: Function, x: TensorLike) -> Any:
 
 
 @fixes("numpy", "blackman", "hamming", "hanning", "kaiser")
-def _window_of_one(original: Function, x: TensorLike, *args: Any, **kw: Any) -> Any:
+def _window_of_one(original: Function, x: TensorLike, *args: Any) -> Any:
     """If a length of 1 is not static, TensorFlow divides by zero."""
-    window = original(x, *args, **kw)
+    window = original(x, *args)
     return tf.where(tf.size(window) == 1, tf.ones_like(window), window)
 
 
@@ -45,9 +45,9 @@ def _periodic(window: Any, length: int) -> Any:
     return window
 
 
-def _arguments(original: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
+def _arguments(original: Function, *args: Any) -> dict[str, Any]:
     """Keras takes a window of unknown length for one of the wrong length."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     window = given["window"]
     if tf.is_tensor(window) and window.shape.as_list() == [None]:
         given["window"] = tf.ensure_shape(window, [given["sequence_length"]])
@@ -55,9 +55,9 @@ def _arguments(original: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
 
 
 @fixes("math", "stft")
-def _stft(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _stft(original: Function, *args: Any) -> Any:
     """TensorFlow has other windows, and cannot mirror a clip under half a frame."""
-    given = _arguments(original, *args, **kwargs)
+    given = _arguments(original, *args)
     if native.is_foreign:
         given["window"] = _periodic(given["window"], given["sequence_length"])
     if given["window"] is None and native.pads_short_frames:
@@ -79,9 +79,9 @@ def _centered(window: Any, length: int, size: int, dtype: DType) -> Tensor:
 
 
 @fixes("math", "istft")
-def _istft(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _istft(original: Function, *args: Any) -> Any:
     """Keras divides by the overlap of an endless clip, and so fades its ends."""
-    given = _arguments(original, *args, **kwargs)
+    given = _arguments(original, *args)
     given["x"] = _two_parts(given["x"])
     if not context.in_non_native_graph():
         return original(**given)
@@ -116,5 +116,5 @@ def _two_parts(x: Any) -> Any:
 
 
 @fixes("math", "fft", "fft2", "ifft2", "irfft")
-def _transform(original: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
-    return original(_two_parts(x), *args, **kwargs)
+def _transform(original: Function, x: Any, *args: Any) -> Any:
+    return original(_two_parts(x), *args)

@@ -14,12 +14,7 @@ _ENCODERS = "CategoryEncoding Hashing IntegerLookup StringLookup"
 
 @fixes("nn", "one_hot")
 def one_hot(
-    original: Function,
-    x: Any,
-    num_classes: int,
-    axis: int = -1,
-    dtype: Any = None,
-    sparse: bool = False,
+    original: Function, x: Any, num_classes: int, axis: int, dtype: Any, sparse: bool
 ) -> Any:
     """Keras makes the indices of a sparse result from static sizes."""
     if not (sparse and tf.is_tensor(x)) or x.shape.is_fully_defined():
@@ -60,7 +55,7 @@ def _at_entries_of(sparse: Any, dense: Tensor) -> Any:
 
 @fixes_method(_ENCODERS, "call", like_eager=True)
 def _encode_column(original: Function, layer: Layer, inputs: Any) -> Any:
-    """They refuse the columns of `VarLenFeature` and `RaggedFeature`."""
+    """Keras's encoders refuse the columns of `VarLenFeature` and `RaggedFeature`."""
     if isinstance(inputs, tf.SparseTensor):
         if layer.output_mode == "int":
             return inputs.with_values(original(layer, inputs.values))

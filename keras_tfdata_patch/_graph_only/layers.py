@@ -12,7 +12,7 @@ from keras_tfdata_patch._dispatch import context, scopes
 from keras_tfdata_patch._dispatch.context import Mode
 from keras_tfdata_patch._graph_only import internals
 from keras_tfdata_patch._native import native
-from keras_tfdata_patch._patching import Function, replacing
+from keras_tfdata_patch._patching import Function, around, replacing
 
 _ENCODERS = tuple(
     f"keras.layers:{name}"
@@ -23,24 +23,15 @@ _ENCODERS = tuple(
 _NATIVE_ENCODERS = (keras.layers.CategoryEncoding, keras.layers.Discretization)
 
 
-@replacing(
-    (*_ENCODERS, "keras.layers:InputLayer"), "__init__", needed=native.is_foreign
-)
-def accept_ragged_and_sparse(original: Function) -> Function:
-    """They ask the backend, and so refuse `ragged=True` and `sparse=True`."""
-    signature = inspect.signature(original)
-
-    @functools.wraps(original)
-    def initialize(*args: Any, **kwargs: Any) -> None:
-        given = dict(zip(signature.parameters, args, strict=False), **kwargs)
-        if context.routing() or not (given.get("ragged") or given.get("sparse")):
-            return original(*args, **kwargs)
-        with scopes.routed(Mode.BY_ARGUMENTS, eager=tf.executing_eagerly()):
-            original(*args, **kwargs)
-
-    # Keras reads it with `getfullargspec`, which ignores `functools.wraps`.
-    vars(initialize)["__signature__"] = signature
-    return initialize
+@around((*_ENCODERS, "keras.layers:InputLayer"), "__init__", needed=native.is_foreign)
+def accept_ragged_and_sparse(original: Function, *args: Any, **kwargs: Any) -> None:
+    """The constructors ask the backend, and so refuse ragged and sparse outputs."""
+    names = inspect.signature(original).parameters
+    given = dict(zip(names, args, strict=False), **kwargs)
+    if context.routing() or not (given.get("ragged") or given.get("sparse")):
+        return original(*args, **kwargs)
+    with scopes.routed(Mode.BY_ARGUMENTS, eager=tf.executing_eagerly()):
+        original(*args, **kwargs)
 
 
 def _lacking_kind(layer: Layer) -> str | None:

@@ -68,7 +68,7 @@ def split_model(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
     needed=native.is_foreign,
 )
 def map_front(original: Function, steps: Any, *args: Any, **kwargs: Any) -> None:
-    """Only here are arrays, datasets and validation data all batches."""
+    """Only in an `EpochIterator` are arrays, datasets and validation data batches."""
     original(steps, *args, **kwargs)
     if (reader := _reader.value) is None:
         return
@@ -147,9 +147,9 @@ def call_back_of_model(original: Function) -> Function:
 
 @replacing("keras:Model", "__call__", needed=native.is_foreign)
 def explain_call_on_strings(inherited: Function) -> Function:
-    """Its error would not say that strings need a graph.
+    """Keras's error would not say that strings need a graph.
 
-    It patches `Model.__call__`, so that other layers do not pay for it.
+    This patches `Model.__call__`, so that other layers do not pay for it.
     """
 
     @functools.wraps(inherited)

@@ -24,7 +24,7 @@ def unpickle(load: Function, arguments: tuple[Any, ...], origin: int) -> Any:
 def remember_origin(original: Function, saveable: Any) -> Any:
     """A `DataLayer` that is pickled for each task would repeat its draws.
 
-    `__reduce__`. Keras pickles by way of the config, which has no such place.
+    Keras pickles by way of the config, which has no place for the process.
     """
     reduced = original(saveable)
     if not _generators_in(saveable):

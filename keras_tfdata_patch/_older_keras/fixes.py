@@ -94,7 +94,7 @@ def _corrcoef(original: Function, x: TensorLike) -> Any:
 
 
 @_fixes_older("squeeze")
-def _squeeze(original: Function, x: TensorLike, axis: Any = None) -> Any:
+def _squeeze(original: Function, x: TensorLike, axis: Any) -> Any:
     """Keras takes an unknown size for one that is not 1."""
     if axis is None or not is_dense(x):
         return original(x, axis)
@@ -114,9 +114,7 @@ def _unravel_index(original: Function, indices: TensorLike, shape: Any) -> Any:
 
 
 @_fixes_older("histogram")
-def _histogram(
-    original: Function, x: TensorLike, bins: int = 10, range: Any = None
-) -> Any:
+def _histogram(original: Function, x: TensorLike, bins: int, range: Any) -> Any:
     """If all values are equal, Keras's bins have no width."""
     x = as_tensor(x)
     if range is None and x.dtype.is_floating and not tf.executing_eagerly():
@@ -145,12 +143,12 @@ _BETWEEN: dict[str, Function] = {
 
 
 @_fixes_older("nanmedian", "nanpercentile", "nanquantile")
-def _nanquantile(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _nanquantile(original: Function, *args: Any) -> Any:
     """Along an axis, Keras takes a tensor for a static shape."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     x, method = _as_floats(given["x"]), given.get("method", "linear")
     if method not in _BETWEEN or not x.shape.rank:
-        return original(*args, **kwargs)
+        return original(*args)
     q = tf.cast(as_tensor(given.get("q", 0.5)), tf.float32)
     q = q / 100 if original.__name__ == "nanpercentile" else q
     axes = np.arange(x.shape.rank)
@@ -179,9 +177,9 @@ def _nanquantile(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 @_fixes_older("quantile")
-def _several_quantiles(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _several_quantiles(original: Function, *args: Any) -> Any:
     """Keras transposes by a `deque`, which a graph does not take."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     try:
         return _of_int64(original, **given)
     except ValueError as error:
@@ -205,9 +203,9 @@ def _searchsorted(original: Function, edges: Any, values: Any, side: str) -> Any
 
 
 @_fixes_older("resize", family="image")
-def _pad_with_pixels(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _pad_with_pixels(original: Function, *args: Any) -> Any:
     """Keras pads with floats, which cannot be joined to other pixels."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     if given["pad_to_aspect_ratio"]:
         given["fill_value"] = tf.cast(given["fill_value"], given["images"].dtype)
     return original(**given)
@@ -220,7 +218,7 @@ def _pad_with_pixels(original: Function, *args: Any, **kwargs: Any) -> Any:
     needed=BLENDS_MASKS,
 )
 def _warp_masks(layer: Layer, masks: Any, transformation: Any, training: Any) -> Any:
-    """It treats masks as it does images, which makes up class ids."""
+    """Keras treats masks as it does images, which makes up class ids."""
     masks = as_tensor(masks)
     if not isinstance(layer, keras.layers.RandAugment):
         dtype = masks.dtype.name
@@ -236,7 +234,7 @@ def _warp_masks(layer: Layer, masks: Any, transformation: Any, training: Any) ->
 
 @fixes_method("Flatten", "call", like_eager=True, needed=FLATTENS_STATICALLY)
 def _flatten(original: Function, layer: Layer, inputs: TensorLike) -> Any:
-    """It fails if the batch size and another size are both unknown."""
+    """Keras fails if the batch size and another size are both unknown."""
     if not tf.is_symbolic_tensor(inputs) or None not in inputs.shape[1:].as_list():
         return original(layer, inputs)
     if layer.data_format == "channels_first":
@@ -246,5 +244,5 @@ def _flatten(original: Function, layer: Layer, inputs: TensorLike) -> Any:
 
 @around("keras.layers:CategoryEncoding", "get_config", needed=LEAVES_OUT_SPARSE)
 def _save_sparse(original: Function, layer: Layer) -> dict[str, Any]:
-    """It leaves `sparse` out."""
+    """Keras leaves `sparse` out."""
     return {**original(layer), "sparse": layer.sparse}

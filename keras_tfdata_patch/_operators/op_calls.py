@@ -136,9 +136,7 @@ def _with_eager_results(value: Any) -> Any:
     needed=native.is_foreign and _older_keras.HAS_X64_MODE,
 )
 def answer_explicit_x64(module_class: type) -> type:
-    """Ops would truncate 64-bit elements to 32 bits.
-
-    Returns a class for Keras's `config` module that keeps 64 bits in a trace.
+    """Ops would truncate 64-bit elements to 32 bits, as Keras's `config` says.
 
     Every op asks for the mode. Unlike a new function, a new class of the module can
     come and go without `torch.compile` noticing.

@@ -22,6 +22,7 @@ from keras_tfdata_patch._patching import Function, replacing
 from keras_tfdata_patch._tracebacks import hide_own_frames
 
 TENSORS = ("tensorflow:Tensor", "tensorflow:RaggedTensor")
+_OUTRANK_NUMPY = ("keras:Variable", "tensorflow:RaggedTensor")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _BITWISE = {
@@ -69,7 +70,7 @@ class _Operator:
     by_name=True,
 )
 def promote(original: Function, attribute: str) -> Function:
-    """They would refuse mixed dtypes, or truncate a constant."""
+    """TensorFlow's operators would refuse mixed dtypes, or truncate a constant."""
     name = attribute.strip("_")
     op = _Operator(name.removeprefix("r"), name.startswith("r"), original)
 
@@ -187,14 +188,12 @@ def _compute(op: _Operator, values: list[Tensor]) -> Tensor:
         return op.original(*values)
 
 
-@replacing(
-    "tensorflow:RaggedTensor", "__array_priority__", while_tracing=True, adds=True
-)
+@replacing(_OUTRANK_NUMPY, "__array_priority__", while_tracing=True, adds=True)
 def outrank_numpy(_: None) -> property:
-    """In `array * ragged`, NumPy would try to read the ragged tensor."""
+    """In `array * x`, NumPy would freeze a variable, or try to read a ragged tensor."""
 
-    def priority(tensor: Tensor) -> int:
-        if not context.in_non_native_graph():
+    def priority(x: object) -> int:
+        if not context.routing():
             raise AttributeError("__array_priority__")
         return 100
 

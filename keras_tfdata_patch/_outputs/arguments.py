@@ -20,9 +20,9 @@ _RAW_DATA = (*python_values.NUMBERS, str, list, tuple)
 
 @replacing("keras.src.layers.layer", "is_backend_tensor_or_symbolic")
 def accept_python_values(original: Function) -> Function:
-    """It refuses Python values by position, and in a nest of tensors.
+    """Keras refuses Python values by position, and in a nest of tensors.
 
-    Keras's test of an argument. It sets `allow_none` only to refuse one.
+    It sets `allow_none` only where it would refuse an argument.
     """
 
     @functools.wraps(original)
@@ -139,7 +139,7 @@ def _keep_tensors(call_spec: Any, name: str) -> None:
 
 @replacing("keras:Layer", "_set_mask_metadata")
 def mask_tensors_only(original: Function) -> Function:
-    """It would attach a mask to a Python value."""
+    """Keras would attach a mask to a Python value."""
 
     @functools.wraps(original)
     def set_masks(self: Any, inputs: Any, outputs: Nest, previous_mask: Any) -> Any:

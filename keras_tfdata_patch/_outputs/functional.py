@@ -6,7 +6,6 @@ cannot see where it ends up. Each run therefore checks that it still holds.
 
 import collections
 import functools
-import inspect
 from typing import Any
 
 import keras
@@ -17,7 +16,7 @@ from keras_tfdata_patch._dispatch import scopes, tensors
 from keras_tfdata_patch._native import native
 from keras_tfdata_patch._outputs import examples, output_specs, python_values
 from keras_tfdata_patch._outputs.python_values import Known, Unknown
-from keras_tfdata_patch._patching import Function, around, replacing, wrapping
+from keras_tfdata_patch._patching import Function, around, replacing
 
 # Attributes of a `keras.Function`, set only if it carries Python values.
 _CARRIES_VALUES = "_tfdata_carries_values"
@@ -56,7 +55,7 @@ def record_values(
     call_kwargs: Any = None,
     outputs: Nest = None,
 ) -> None:
-    """It refuses outputs that are not tensors."""
+    """Keras refuses outputs that are not tensors."""
     if outputs is not None:
         outputs = python_values.plain(outputs)
         python_values.check_outputs(outputs, f"'{operation.name}'")
@@ -67,20 +66,11 @@ def record_values(
     original(node, operation, call_args, call_kwargs, outputs)
 
 
-@replacing(("keras:Function", "keras.src.models.functional:Functional"), "__init__")
-def accept_value_outputs(original: Function) -> Function:
-    """It refuses Python values as a model's outputs."""
-    initialize = _initialize_function(original)
-    if not hasattr(original, "__wrapped__"):
-        # Keras reads it with `getfullargspec`, which ignores `functools.wraps`.
-        initialize.__signature__ = inspect.signature(original)
-    return initialize
-
-
-@wrapping
-def _initialize_function(
+@around(("keras:Function", "keras.src.models.functional:Functional"), "__init__")
+def accept_value_outputs(
     original: Function, function: Any, inputs: Any, outputs: Nest, *args: Any, **kw: Any
 ) -> None:
+    """Keras refuses Python values as a model's outputs."""
     anchor = next(iter(keras.tree.flatten(inputs)), None)
     is_mistake = outputs is None or isinstance(outputs, str)
     if isinstance(anchor, keras.KerasTensor) and not is_mistake:
@@ -102,9 +92,9 @@ def _initialize_function(
 
 @around("keras:Sequential", "build")
 def mark_chain(original: Function, model: Model, *args: Any, **kwargs: Any) -> None:
-    """It would keep the sizes of its first input for all later ones.
+    """A `Sequential` would keep the sizes of its first input for all later ones.
 
-    Lets real values flow in a `Sequential`, where no user sees the symbolic ones.
+    Real values can flow in it, since no user sees the symbolic ones.
     """
     original(model, *args, **kwargs)
     if model._functional is not None and _CARRIES_VALUES in vars(model._functional):

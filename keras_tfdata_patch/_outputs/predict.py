@@ -80,7 +80,7 @@ def encode_step(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
 def decode_predictions(
     original: Function, model: Model, *args: Any, **kwargs: Any
 ) -> Any:
-    """It must turn the step's codes back into Python values."""
+    """The codes that the step has made must become Python values again."""
     outputs = original(model, *args, **kwargs)
     return _decode(model, outputs) if _CODEBOOK in vars(model) else outputs
 

@@ -22,7 +22,7 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import Generator, Tensor
 from keras_tfdata_patch._compat import keras_internals, tf_internals
 from keras_tfdata_patch._dispatch import context
-from keras_tfdata_patch._random import generators, reseeding
+from keras_tfdata_patch._random import generators
 from keras_tfdata_patch._weights import captures, following
 
 _SPEC = tf.TensorSpec((), tf.int64)
@@ -38,7 +38,7 @@ class DrawOwner:
         # The global one changes its seed with each native draw.
         shared = keras_internals.get_global_attribute("global_seed_generator")
         is_followed = generator is not None and generator is not shared
-        self.seed = reseeding.Seed(generator) if is_followed else None
+        self.seed = generators.Seed(generator) if is_followed else None
         #: How many draws the process has traced.
         self.traced = 0
         #: For each epoch, the number of each dataset that has been read in it.

@@ -1,6 +1,8 @@
 """The key of an execution: a number that differs each time a graph runs."""
 
 import functools
+import inspect
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,6 +11,7 @@ from keras_tfdata_patch._aliases import Tensor, TensorLike
 from keras_tfdata_patch._compat import tf_internals
 from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._dispatch.context import Trace
+from keras_tfdata_patch._patching import Function, around
 from keras_tfdata_patch._random import draws
 from keras_tfdata_patch._weights import captures
 
@@ -64,3 +67,22 @@ def _new_key(trace: Trace) -> Tensor:
         KEY_SPEC,
         lambda: fold(execution_key(), draws.take(calls)),
     )
+
+
+@around(
+    "tensorflow.python.ops.parallel_for.control_flow_ops", "pfor", while_tracing=True
+)
+def key_rows(original: Function, loop_fn: Function, *args: Any, **kwargs: Any) -> Any:
+    """All rows of a `vectorized_map` would share one draw."""
+    if "pfor_config" in inspect.signature(loop_fn).parameters:
+        return original(loop_fn, *args, **kwargs)  # TensorFlow's own reductions.
+
+    def row(index: Tensor) -> Any:
+        indices = trace.row_indices if (trace := captures.current_trace()) else []
+        indices.append(index)
+        try:
+            return loop_fn(index)
+        finally:
+            indices.pop()
+
+    return original(row, *args, **kwargs)

@@ -83,7 +83,7 @@ def _keyed_seed(generator: Generator) -> Any:
 def next_seed(
     original: Function, generator: Generator, *args: Any, **kwargs: Any
 ) -> Any:
-    """Its one counter is frozen in a graph, or raced for by threads."""
+    """A generator's one counter is frozen in a graph, or raced for by threads."""
     if context.current().native_call is NativeCall.RUN_ONCE:
         raise UnexpectedDraw
     if _is_keyed(generator):
@@ -97,7 +97,7 @@ def next_seed(
 
 @around("keras.src.backend.tensorflow.random", "draw_seed", when=context.routing)
 def draw_seed(original: Function, seed: Any) -> Any:
-    """It refuses a tensor as the seed, and would narrow our keys."""
+    """Keras refuses a tensor as the seed, and would narrow our keys."""
     if seed is None or isinstance(seed, keras.random.SeedGenerator):
         generator = keras_internals.global_seed_generator() if seed is None else seed
         return _keyed_seed(generator) if _is_keyed(generator) else original(seed)

@@ -43,22 +43,20 @@ def _bounded_normal(stdevs: Any, **others: Any) -> Tensor:
     return _raw.StatelessParameterizedTruncatedNormal(stddevs=stdevs, **others)
 
 
-#: The name of each op's Python function, its type, and its stateless form.
-_OPS: dict[str, tuple[str, Function]] = {
-    "random_uniform": ("RandomUniform", _raw.StatelessRandomUniform),
-    "random_uniform_int": ("RandomUniformInt", _raw.StatelessRandomUniformInt),
-    "random_standard_normal": ("RandomStandardNormal", _raw.StatelessRandomNormal),
-    "truncated_normal": ("TruncatedNormal", _raw.StatelessTruncatedNormal),
-    "parameterized_truncated_normal": ("ParameterizedTruncatedNormal", _bounded_normal),
-    "multinomial": ("Multinomial", _raw.StatelessMultinomial),
-    "random_shuffle": ("RandomShuffle", _shuffle),
-    "random_gamma": ("RandomGamma", _gamma),
-    "random_poisson_v2": ("RandomPoissonV2", _poisson),
-    "sample_distorted_bounding_box_v2": (
-        "SampleDistortedBoundingBoxV2",
-        _raw.StatelessSampleDistortedBoundingBox,
-    ),
+#: The name of each op's Python function, and its stateless form.
+_OPS: dict[str, Function] = {
+    "random_uniform": _raw.StatelessRandomUniform,
+    "random_uniform_int": _raw.StatelessRandomUniformInt,
+    "random_standard_normal": _raw.StatelessRandomNormal,
+    "truncated_normal": _raw.StatelessTruncatedNormal,
+    "parameterized_truncated_normal": _bounded_normal,
+    "multinomial": _raw.StatelessMultinomial,
+    "random_shuffle": _shuffle,
+    "random_gamma": _gamma,
+    "random_poisson_v2": _poisson,
+    "sample_distorted_bounding_box_v2": _raw.StatelessSampleDistortedBoundingBox,
 }
+_OP_TYPES = {name.title().replace("_", "") for name in _OPS}
 *RANDOM_OPS, IMAGE_OP = _OPS
 
 _shared_generators: weakref.WeakKeyDictionary[object, Generator]
@@ -85,7 +83,7 @@ def _keys_every_draw() -> bool:
 def mark_counted_seed(original: Function, op_seed: Any) -> tuple[Any, Any]:
     """An op cannot tell a seed that was given from one that was counted out.
 
-    Marks a seed that TensorFlow counts out, from 0 in each `map` alike.
+    TensorFlow counts from 0 in each `map` alike, so such a seed is marked.
     """
     seed, seed2 = original(op_seed)
     is_counted = op_seed is None and seed2 is not None and _is_keyed()
@@ -131,7 +129,7 @@ def take_key(original: Function, name: str) -> Function:
         else:
             generator = _generator_for(seed, seed2)
         with tf.name_scope(given.pop("name", None) or name):
-            return _OPS[name][1](**given, seed=generator.next())
+            return _OPS[name](**given, seed=generator.next())
 
     return draw
 
@@ -159,11 +157,7 @@ def _seeded_ops(graph: Graph) -> Iterator[str]:
 
 
 def _has_state(op_type: str) -> bool:
-    return _has_stateless_form(op_type) or op_type.endswith("CandidateSampler")
-
-
-def _has_stateless_form(op_type: str) -> bool:
-    return any(op_type == stateful for stateful, _ in _OPS.values())
+    return op_type in _OP_TYPES or op_type.endswith("CandidateSampler")
 
 
 @around(tf_internals.WRAPPER, "__init__")
@@ -172,7 +166,7 @@ def key_earlier_draws(
 ) -> None:
     """Whether a function calls Keras is known only once it has been traced.
 
-    Traces a function again if it drew before its first call of Keras.
+    So it is traced again if it drew before its first call of Keras.
     """
     new_trace, traces = context.current().new_trace, list[Trace]()
 
@@ -190,7 +184,7 @@ def key_earlier_draws(
         if not (first.in_pipeline and first.gets_keys and first.calls_keras):
             return
         op_types = set(_seeded_ops(wrapper.function.graph))
-        for op_type in sorted(x for x in op_types if not _has_stateless_form(x)):
+        for op_type in sorted(op_types - _OP_TYPES):
             raise ValueError(
                 f"`{op_type}` would draw the same numbers in every epoch, because it "
                 "is seeded and TensorFlow has no stateless form of it. Draw with "

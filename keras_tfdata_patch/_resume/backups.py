@@ -106,7 +106,9 @@ class _Backups(fitting.StepWatcher):
         self._is_followed = any(map(training_state.may_write, callbacks[last + 1 :]))
         self._waits_for_keras = last > own
         if self._waits_for_keras:
-            callbacks.insert(last + 1, _AfterSteps(self._after_keras_callbacks))
+            ends = ("on_train_batch_end", "on_epoch_end")
+            hooks = dict.fromkeys(ends, self._after_keras_callbacks)
+            callbacks.insert(last + 1, keras.callbacks.LambdaCallback(**hooks))
         callbacks.append(self)
 
     def save(self, save_model: Callable[[], None]) -> None:
@@ -115,7 +117,7 @@ class _Backups(fitting.StepWatcher):
         if not self._waits_for_keras:
             self._after_keras_callbacks()
 
-    def _after_keras_callbacks(self) -> None:
+    def _after_keras_callbacks(self, *_: Any, **__: Any) -> None:
         if self._waiting and not self._waits_for_all:
             save_model, self._waiting = self._waiting, None
             if state := self._write(save_model):
@@ -190,14 +192,6 @@ class _Backups(fitting.StepWatcher):
     def on_train_end(self, logs: Any = None) -> None:
         if self._callback.delete_checkpoint:
             self._earlier.append(self._call)
-
-
-class _AfterSteps(keras.callbacks.Callback):
-    """Calls a function at the end of each step and of each epoch."""
-
-    def __init__(self, function: Callable[[], None]) -> None:
-        super().__init__()
-        self.on_train_batch_end = self.on_epoch_end = lambda *_, **__: function()
 
 
 def _without_callbacks(training: State) -> bytes:

@@ -99,18 +99,6 @@ def read_natively(
         return original(variable, *args, **kwargs)
 
 
-@replacing(_VARIABLE, "__array_priority__", while_tracing=True, adds=True)
-def outrank_numpy(_: None) -> property:
-    """`array * variable` would freeze the variable."""
-
-    def priority(variable: Variable) -> int:
-        if not context.routing():
-            raise AttributeError("__array_priority__")
-        return 100
-
-    return property(priority)
-
-
 _is_training = ThreadValue(False)
 
 
@@ -203,7 +191,7 @@ def note_emptied(original: Function, model: Model, **groups: bool) -> None:
 
 @around("keras:Model", ("fit", "evaluate", "predict"), needed=native.empties_variables)
 def refill_on_error(original: Function, model: Model, *args: Any, **kw: Any) -> Any:
-    """On JAX, an error in one of them would leave the model with no weights."""
+    """On JAX, an error in these methods would leave the model with no weights."""
     try:
         return original(model, *args, **kw)
     except BaseException:

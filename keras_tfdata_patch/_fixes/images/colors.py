@@ -16,7 +16,7 @@ hues_are_wrapped = ThreadValue(False)
 
 
 @fixes("image", "hsv_to_rgb")
-def _hsv_to_rgb(original: Function, images: TensorLike, data_format: Any = None) -> Any:
+def _hsv_to_rgb(original: Function, images: TensorLike, data_format: Any) -> Any:
     """TensorFlow's kernel gives a hue outside 0 to 1 the wrong colour."""
     images, axis = as_tensor(images), channel_axis(data_format)
     valid = images.shape.rank in (3, 4) and images.shape[axis] in (3, None)
@@ -27,9 +27,7 @@ def _hsv_to_rgb(original: Function, images: TensorLike, data_format: Any = None)
 
 
 @fixes("image", "rgb_to_grayscale")
-def _rgb_to_grayscale(
-    original: Function, images: TensorLike, data_format: Any = None
-) -> Any:
+def _rgb_to_grayscale(original: Function, images: TensorLike, data_format: Any) -> Any:
     """Keras tells grey from colour by the static shape."""
     images, axis = as_tensor(images), channel_axis(data_format)
     if images.shape.rank not in (3, 4) or images.shape[axis] is not None:

@@ -39,43 +39,34 @@ def sample_any_dtype(sample: Function, given: dict[str, Any]) -> Any:
 
 
 @fixes("image", "resize")
-def _resize(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _resize(original: Function, *args: Any) -> Any:
     """TensorFlow takes sizes in int32 only."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     given["size"] = tuple(map(layout.as_size, given["size"]))
     return sample_any_dtype(original, given)
 
 
 @fixes("image", "gaussian_blur")
-def _blur(original: Function, images: TensorLike, *args: Any, **kwargs: Any) -> Any:
+def _blur(original: Function, images: TensorLike, *args: Any) -> Any:
     """Keras makes the kernel in the dtype of the pixels, and forgets the channels."""
     images = as_tensor(images)
     if images.dtype in _FULL:
-        blurred = original(images, *args, **kwargs)
+        blurred = original(images, *args)
     else:
-        blurred = original(tf.cast(images, tf.float32), *args, **kwargs)
+        blurred = original(tf.cast(images, tf.float32), *args)
         blurred = _as_pixels(blurred, images.dtype)
     blurred.set_shape(images.shape)
     return blurred
 
 
 @fixes("image", "scale_and_translate")
-def _scale(original: Function, images: TensorLike, *args: Any, **kwargs: Any) -> Any:
+def _scale(original: Function, images: TensorLike, *args: Any) -> Any:
     """Keras fails in a clip to the pixels' range, which would grey the outside."""
     images = as_tensor(images)
     if not images.dtype.is_integer:
-        return original(images, *args, **kwargs)
-    scaled = original(tf.cast(images, tf.float32), *args, **kwargs)
+        return original(images, *args)
+    scaled = original(tf.cast(images, tf.float32), *args)
     return _as_pixels(scaled, images.dtype)
-
-
-@fixes("image", "sobel_edges")
-def _edges(original: Function, images: TensorLike, *args: Any, **kwargs: Any) -> Any:
-    """TensorFlow refuses integers. Their edges are floats, since they have a sign."""
-    images = as_tensor(images)
-    if not images.dtype.is_floating:
-        images = tf.cast(images, tf.float32)
-    return original(images, *args, **kwargs)
 
 
 @patches("keras.src.applications.imagenet_utils", "_preprocess_tensor_input")

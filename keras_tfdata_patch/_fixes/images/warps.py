@@ -84,8 +84,8 @@ def _map_coordinates(
     inputs: TensorLike,
     coordinates: TensorLike,
     order: int,
-    fill_mode: str = "constant",
-    fill_value: Any = 0.0,
+    fill_mode: str,
+    fill_value: Any,
 ) -> Any:
     """Keras needs static bounds, and casts the pixels to the coordinates' dtype."""
     inputs, coordinates = as_tensor(inputs), as_tensor(coordinates)
@@ -107,9 +107,9 @@ def _map_coordinates(
 
 
 @fixes("image", "perspective_transform")
-def _perspective_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _perspective_transform(original: Function, *args: Any) -> Any:
     """Keras checks the corner points by their static shapes."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     points = {name: as_tensor(given[name]) for name in ("start_points", "end_points")}
     start, end = (x.shape for x in points.values())
     if start.rank in (2, 3) and start.is_compatible_with(end):
@@ -121,15 +121,15 @@ def _perspective_transform(original: Function, *args: Any, **kwargs: Any) -> Any
 
 
 @fixes("image", "affine_transform")
-def _affine_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _affine_transform(original: Function, *args: Any) -> Any:
     """TensorFlow's kernel cannot mirror, and wraps to the wrong pixels."""
-    given = arguments_of(original, *args, **kwargs)
+    given = arguments_of(original, *args)
     fill_mode = given["fill_mode"]
     if fill_mode not in ("wrap", "mirror") or given["interpolation"] not in _ORDERS:
         return sample_any_dtype(original, given)
     images, transform = as_tensor(given["images"]), as_tensor(given["transform"])
     if images.shape.rank not in (3, 4) or transform.shape.rank not in (1, 2):
-        return original(*args, **kwargs)
+        return original(*args)
     batch, restore = as_batch(images, given["data_format"])
     count, height, width, _ = shape_of(batch)
     transform = tf.broadcast_to(tf.cast(transform, tf.float32), (count, 8))
@@ -144,21 +144,19 @@ def _affine_transform(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 @fixes("image", "elastic_transform")
-def _elastic_transform(
-    original: Function, images: TensorLike, *args: Any, **kw: Any
-) -> Any:
+def _elastic_transform(original: Function, images: TensorLike, *args: Any) -> Any:
     """Keras takes an unknown batch for a batch of one, and drops the other images.
 
     It also rounds `sigma` down for the size of its blur, unlike other backends.
     """
     images = as_tensor(images)
-    given = arguments_of(original, images, *args, **kw)
+    given = arguments_of(original, images, *args)
     valid = given["interpolation"] in _ORDERS and given["fill_mode"] in _PAD_MODES
     in_full = images.dtype in (tf.float32, tf.float64)
     works = not native.is_foreign and is_static(images) and in_full
     works = works and not tf.is_tensor(given["seed"])
     if works or not valid or images.shape.rank not in (3, 4):
-        return original(images, *args, **kw)
+        return original(images, *args)
 
     batch, restore = as_batch(images, given["data_format"])
     count, height, width, _ = shape_of(batch)

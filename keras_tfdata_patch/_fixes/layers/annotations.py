@@ -24,8 +24,8 @@ def _window_transform(
 
 @transforms(_WARPS, "bounding_boxes")
 def _warp_boxes(layer: Layer, bounding_boxes: Nest, transformation: Any) -> Nest:
-    """It moves boxes by other sums than pixels, which miss for some formats, steps and
-    slanted edges. It also moves padding, and leaves keypoints behind.
+    """Keras moves boxes by other sums than pixels, which miss for some formats, steps
+    and slanted edges. It also moves padding, and leaves keypoints behind.
     """
     steps, size = geometry.transforms_of(layer, transformation)
     return boxes.move(layer, bounding_boxes, steps, size) if size else bounding_boxes
@@ -33,8 +33,8 @@ def _warp_boxes(layer: Layer, bounding_boxes: Nest, transformation: Any) -> Nest
 
 @transforms(_WINDOWS, "bounding_boxes", at_inference=True)
 def _crop_boxes(layer: Layer, bounding_boxes: Nest, drawn: Any, training: Any) -> Nest:
-    """It moves boxes by other sums than pixels, which miss for some formats and sizes.
-    It also moves padding, and leaves keypoints behind.
+    """Keras moves boxes by other sums than pixels, which miss for some formats and
+    sizes. It also moves padding, and leaves keypoints behind.
     """
     size = drawn
     if isinstance(layer, keras.layers.RandomCrop):

@@ -83,7 +83,7 @@ def window_of(
 def _draw_start(
     _: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
-    """It keeps one place unless both sides have room, cuts the wrong window from a
+    """Keras keeps one place unless both sides have room, cuts the wrong window from a
     small image, and takes no window at inference.
     """
     size = layout.size_of(images_of(data), layer.data_format)
@@ -117,7 +117,7 @@ def _crop(
 
 @transforms(_CROPS, "images", at_inference=True, like_eager=True, in_data_layers=True)
 def _crop_images(layer: Layer, images: TensorLike, drawn: Any, training: Any) -> Any:
-    """They test an unknown size with a Python `if`, or give too few pixels."""
+    """Keras tests an unknown size with a Python `if`, or gives too few pixels."""
     images = keras.ops.cast(images, layer.compute_dtype)
     return _crop(layer, images, drawn, training, "bilinear")
 
@@ -136,7 +136,7 @@ def _crop_masks(layer: Layer, masks: TensorLike, drawn: Any, training: Any) -> A
 
 @transforms("MaxNumBoundingBoxes", "bounding_boxes", at_inference=True)
 def _keep_max_number(layer: Layer, bounding_boxes: Nest, *_: Any) -> Nest:
-    """It drops boxes while it keeps padding, and pads unsigned labels with a class."""
+    """Keras drops boxes but keeps padding, and pads unsigned labels with a class."""
     entries, limit = box_entries.of(bounding_boxes, layer), layer.max_number
     given, own = entries["boxes"], layer.bounding_box_format
     corners = boxes.convert(given, own, "xyxy")

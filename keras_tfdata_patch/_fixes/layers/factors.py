@@ -13,7 +13,7 @@ _FORGET_NUMBER = ("keras.layers:RandomContrast", "keras.layers:RandomPosterizati
 
 @around(_FORGET_NUMBER, "_set_factor")
 def _keep_number(original: Function, layer: Layer, factor: Any) -> None:
-    """It forgets a single number."""
+    """Keras forgets a single number."""
     original(layer, factor)
     vars(layer)["_tfdata_factor"] = factor
 

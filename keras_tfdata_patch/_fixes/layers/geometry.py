@@ -28,7 +28,7 @@ _DRAW = "get_random_transformation"
 def _draw_each_axis(
     original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
-    """It takes one draw for both axes, and so has two of the four outcomes."""
+    """Keras takes one draw for both axes, and so has two of the four outcomes."""
     transformation = original(layer, data, training, seed)
     # A subclass decides by the one entry that Keras has, so it gets no second draw.
     author = next(c for c in layer.__class__.__mro__ if original.__name__ in vars(c))
@@ -50,7 +50,7 @@ def _flips(layer: Layer, transformation: Any) -> dict[str, TensorLike]:
 def _flip_each_axis(
     original: Function, layer: Layer, inputs: TensorLike, transformation: Any
 ) -> Any:
-    """It flips both axes by one draw."""
+    """Keras flips both axes by one draw."""
     for mode, flips in _flips(layer, transformation).items():
         inputs = original(StandIn(layer, mode=mode), inputs, {"flips": flips})
     return inputs
@@ -139,7 +139,7 @@ def transforms_of(layer: Layer, transformation: Any) -> tuple[list[Tensor], list
 def _perspective_corners(
     original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
-    """It takes the corners from the static shape."""
+    """Keras takes the corners from the static shape."""
     images = images_of(data)
     if not training or not layout.has_unknown_size(images, layer.data_format):
         return original(layer, data, training, seed)
@@ -155,7 +155,7 @@ def _perspective_corners(
 
 @fixes_method("RandomElasticTransform", _DRAW, like_eager=True)
 def _draw_one_field(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
-    """It hands on its generator, from which masks would get another distortion."""
+    """Keras hands on its generator, from which masks would get another distortion."""
     drawn = original(layer, *args, **kwargs)
     if drawn and isinstance(drawn["seed"], keras.random.SeedGenerator):
         drawn["seed"] = drawn["seed"].next()
@@ -183,7 +183,7 @@ def _distort(layer: Layer, x: Tensor, transformation: Any, interpolation: str) -
 
 @transforms("RandomElasticTransform", "images", at_inference=True, like_eager=True)
 def _distort_images(layer: Layer, images: TensorLike, drawn: Any, training: Any) -> Any:
-    """It takes its strength from the static shape."""
+    """Keras takes its strength from the static shape."""
     images = tf.cast(as_tensor(images), layer.compute_dtype)
     if not training or drawn is None:
         return images
@@ -193,5 +193,5 @@ def _distort_images(layer: Layer, images: TensorLike, drawn: Any, training: Any)
 
 @transforms("RandomElasticTransform", "segmentation_masks")
 def _distort_masks(layer: Layer, masks: TensorLike, transformation: Any) -> Any:
-    """It distorts masks unlike their images, and clips them to `value_range`."""
+    """Keras distorts masks unlike their images, and clips them to `value_range`."""
     return _distort(layer, as_tensor(masks), transformation, "nearest")

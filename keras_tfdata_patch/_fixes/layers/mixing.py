@@ -38,14 +38,14 @@ def _average(x: Tensor, transformation: Any) -> Tensor:
 
 @transforms("CutMix MixUp", "labels")
 def _mix_labels(layer: Layer, labels: TensorLike, transformation: Any) -> Tensor:
-    """It turns labels of shape `(B,)` into `(B, B)`, and averages class ids."""
+    """Keras turns labels of shape `(B,)` into `(B, B)`, and averages class ids."""
     labels = _without_class_ids(layer, as_tensor(labels), "labels", -1)
     return _average(labels, transformation)
 
 
 @transforms("MixUp", "segmentation_masks")
 def _mix_masks(layer: Layer, masks: TensorLike, transformation: Any) -> Tensor:
-    """It mixes masks with single pixels of the first mask."""
+    """Keras mixes masks with single pixels of the first mask."""
     masks, axis = as_tensor(masks), layout.channel_axis(layer.data_format)
     masks = _without_class_ids(layer, masks, "segmentation_masks", axis)
     return _average(masks, transformation)
@@ -53,7 +53,7 @@ def _mix_masks(layer: Layer, masks: TensorLike, transformation: Any) -> Tensor:
 
 @transforms("CutMix", "segmentation_masks")
 def _paste_masks(layer: Layer, masks: TensorLike, transformation: Any) -> Tensor:
-    """It gives masks as many channels as their images have."""
+    """Keras gives masks as many channels as their images have."""
     masks, axis = as_tensor(masks), layout.channel_axis(layer.data_format)
     patch = tf.gather(as_tensor(transformation["batch_masks"]), [0], axis=axis)
     other = tf.gather(masks, as_tensor(transformation["permutation_order"]))
@@ -78,7 +78,7 @@ def _joined(rows: Nest, order: Tensor) -> Nest:
 
 @transforms("MixUp", "bounding_boxes")
 def _mix_boxes(layer: Layer, bounding_boxes: Nest, transformation: Any) -> Nest:
-    """It joins boxes along one axis, and their labels along another."""
+    """Keras joins boxes along one axis, and their labels along another."""
     others = tf.cast(as_tensor(transformation["permutation_order"]), tf.int32)
     order = tf.stack([tf.range(shape_of(others)[0]), others], axis=1)
     return bounding_boxes | _joined(_rows(layer, bounding_boxes, order), order)
@@ -86,7 +86,7 @@ def _mix_boxes(layer: Layer, bounding_boxes: Nest, transformation: Any) -> Nest:
 
 @transforms("Mosaic", "bounding_boxes")
 def _tile_boxes(layer: Layer, bounding_boxes: Nest, transformation: Any) -> Nest:
-    """It moves padding, and drops other entries than boxes and labels."""
+    """Keras moves padding, and drops other entries than boxes and labels."""
     height, width = layout.size_in(transformation["input_shape"], layer.data_format)
     size = tf.cast(tf.stack([width, height]), tf.float32)
     # The four images meet at the centre, each with one of its corners.

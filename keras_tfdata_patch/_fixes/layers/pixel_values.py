@@ -51,7 +51,7 @@ def _map_natively(function: Function, images: TensorLike) -> Any:
 
 @fixes_method("Equalization", "transform_images", in_data_layers=True)
 def _equalize(original: Function, layer: Layer, images: Any, *_: Any, **__: Any) -> Any:
-    """It takes one histogram for a whole batch, and does nothing at inference."""
+    """Keras takes one histogram for a whole batch, and does nothing at inference."""
     if keras.backend.backend() != "tensorflow":
         return _map_natively(lambda x: original(layer, x[None], None)[0], images)
     batch, restore = layout.as_batch(as_tensor(images), layer.data_format)
@@ -89,7 +89,7 @@ def _with_channels_last(
 def _with_mended_parts(
     original: Function, layer: Layer, *args: Any, **kwargs: Any
 ) -> Any:
-    """Its parts ignore its `data_format`, and misread a single factor."""
+    """The parts of the layer ignore its `data_format`, and misread a single factor."""
     parts = {
         name: StandIn(
             with_documented_range(getattr(layer, name)), data_format=layer.data_format
@@ -103,7 +103,7 @@ def _with_mended_parts(
 def _saturate(
     original: Function, layer: Layer, images: TensorLike, *args: Any, **kwargs: Any
 ) -> Any:
-    """It lets the saturation pass 1, so that pixels leave `value_range`."""
+    """Keras lets the saturation pass 1, so that pixels leave `value_range`."""
     black, fractions = layer.value_range[0], StandIn(layer, value_range=(0, 1))
     if not black:
         return original(fractions, images, *args, **kwargs)
@@ -119,7 +119,7 @@ def _invert(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
 
 @fixes_method("Solarization", _DRAW, in_data_layers=True)
 def _draw_levels(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
-    """It scales the upper ends of its factors to 255, but not the lower ones."""
+    """Keras scales the upper ends of its factors to 255, but not the lower ones."""
     if not (layer.addition_factor[0] or layer.threshold_factor[0]):
         return original(layer, *args, **kwargs)
     whole = StandIn(layer, addition_factor=(0, 1), threshold_factor=(0, 1))
@@ -135,7 +135,7 @@ def _draw_levels(original: Function, layer: Layer, *args: Any, **kwargs: Any) ->
 def _draw_for_images(
     original: Function, layer: Layer, data: Nest, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """It refuses a sample."""
+    """Keras refuses a sample."""
     return original(layer, images_of(data), *args, **kwargs)
 
 
@@ -143,5 +143,5 @@ def _draw_for_images(
 @transforms(_CLAHE, "bounding_boxes", like_eager=True)
 @transforms(_CLAHE, "segmentation_masks", like_eager=True)
 def _keep(layer: Layer, annotation: Nest, transformation: Any) -> Nest:
-    """It refuses annotations, though it moves no pixel."""
+    """Keras refuses annotations, though it moves no pixel."""
     return annotation

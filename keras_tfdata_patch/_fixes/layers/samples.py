@@ -48,9 +48,9 @@ def _is_mended() -> bool:
 
 @patches(IMAGE_LAYER, "call", when=_is_mended, while_tracing=False)
 def _call(original: Function, layer: Layer, data: Nest, training: Any = True) -> Any:
-    """It refuses ragged images, misreads masks with no channel axis and a single
-    `factor`, leaves keypoints behind, and computes annotations in half precision. In
-    an eager call it computes in the dtype of integer images.
+    """Keras refuses ragged images, misreads masks with no channel axis and a single
+    `factor`, leaves keypoints behind, and computes annotations in half precision. In an
+    eager call it computes in the dtype of integer images.
     """
 
     def on_images(layer: Layer, sample: Nest, training: Any) -> Nest:

@@ -17,7 +17,7 @@ from keras_tfdata_patch._patching import Function, around
 def _add_noise(
     original: Function, layer: Layer, inputs: TensorLike, training: Any = False
 ) -> Any:
-    """They test a rate that is a variable with a Python `if`."""
+    """Keras tests a rate that is a variable with a Python `if`."""
     drops = isinstance(layer, keras.layers.Dropout)
     amount = layer.rate if drops else layer.stddev
     if not (training and isinstance(amount, keras.Variable)):
