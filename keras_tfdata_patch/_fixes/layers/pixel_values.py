@@ -89,7 +89,7 @@ def _with_channels_last(
 def _with_mended_parts(
     original: Function, layer: Layer, *args: Any, **kwargs: Any
 ) -> Any:
-    """The parts of the layer ignore its `data_format`, and misread a single factor."""
+    """The layers inside it ignore its `data_format`, and misread a single factor."""
     parts = {
         name: StandIn(
             with_documented_range(getattr(layer, name)), data_format=layer.data_format
