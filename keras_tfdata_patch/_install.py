@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import importlib
 import importlib.metadata
-import pkgutil
 import re
 import sys
 import warnings
@@ -100,13 +99,10 @@ def warn_if_untested() -> None:
 
 
 def patches_of(part: str) -> list[Patch]:
-    """Imports all modules of `part`, and returns the patches that they declare."""
+    """Imports `part`, and returns the patches that its modules declare."""
     package = importlib.import_module(name := f"{_PACKAGE}.{part}")
-    found = pkgutil.walk_packages(getattr(package, "__path__", ()), f"{name}.")
-    modules = [name, *(x.name for x in found), *getattr(package, "ALSO", ())]
-    for module in modules:
-        importlib.import_module(module)
-    return [patch for module, patch in declared if module in modules]
+    prefixes = (name, *getattr(package, "ALSO", ()))
+    return [patch for module, patch in declared if module.startswith(prefixes)]
 
 
 def _install_rows(

@@ -7,3 +7,5 @@ This is what the package is for. Read it in this order:
 - `scopes` has the blocks that run on one side, or on the CPU.
 - `hooks` names the functions by which all other parts join in.
 """
+
+from keras_tfdata_patch._dispatch import compilers, layers, ops, settings, tracing

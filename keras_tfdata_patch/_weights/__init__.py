@@ -1,1 +1,3 @@
 """Keeps variables native, and lets graphs follow their values."""
+
+from keras_tfdata_patch._weights import following, records, variables

@@ -18,6 +18,7 @@ from keras_tfdata_patch._patching import (
     MissingTargetError,
     Patch,
     declared,
+    installation,
     resolve,
     wrapping,
 )
@@ -155,9 +156,10 @@ def test_pinned_patch_stays_and_acts_on_tracing_threads(target, in_place, in_a_t
     assert target.number() == 1
 
 
-def test_every_declared_patch_belongs_to_a_part():
-    """One that is declared anywhere else would never be installed."""
+def test_every_declared_patch_is_installed():
+    """One is lost if its module is in no part, or its part does not import that."""
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         if not re.search(r"\._native\.|__main__", module.name):
             importlib.import_module(module.name)
-    assert {patch.name for _, patch in declared} == {x.name for x in all_patches()}
+    wanted = {(x, row.reason) for _, row in declared if row.needed for x in row.targets}
+    assert wanted == {(x, r.reason) for r in installation.patches for x in r.targets}
