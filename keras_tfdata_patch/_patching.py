@@ -95,7 +95,8 @@ def reason_of(function: Function) -> str:
 def replacing(owner: Names, attribute: Names, **options: Any) -> Decorator:
     """Declares a `Patch`, with `options`, whose `replace` is the function under it.
 
-    It is for what is no function, and for native hot paths, where `around` is too slow.
+    That function takes the old value and returns the new one. Use it to replace a
+    property, a class or a table, and on native hot paths, where `around` is too slow.
     """
 
     def declare(replace: Replacer) -> Replacer:
@@ -124,6 +125,8 @@ def around(
 
 
 def only(when: Test, wrapper: Function) -> Function:
+    """Returns `wrapper`, changed to call just the original unless `when()` is true."""
+
     @functools.wraps(wrapper)
     def guarded(original: Function, /, *args: Any, **kw: Any) -> Any:
         return wrapper(original, *args, **kw) if when() else original(*args, **kw)
@@ -152,7 +155,8 @@ def wrapping(wrapper: Function) -> Replacer:
                 hide_own_frames(error)
                 raise
 
-        if original.__name__ == "__init__" and not hasattr(original, "__wrapped__"):
+        is_constructor = getattr(original, "__name__", "") == "__init__"
+        if is_constructor and not hasattr(original, "__wrapped__"):
             # Keras reads it with `getfullargspec`, which ignores `functools.wraps`.
             vars(replacement)["__signature__"] = inspect.signature(original)
         return replacement

@@ -149,7 +149,7 @@ def track_and_add_endpoint(
     input_signature: Nest,
     **kwargs: Any,
 ) -> Any:
-    """On PyTorch it goes straight to `torch_xla`."""
+    """On PyTorch, Keras hands the layer to `torch_xla` without trying a graph."""
 
     def as_graph() -> Any:
         archive.track(resource)

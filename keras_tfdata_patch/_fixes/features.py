@@ -141,7 +141,7 @@ def _discretize(original: Function, layer: Layer, inputs: TensorLike) -> Any:
 def _call_in_turn(
     original: Function, model: Layer, inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """The float32 `Input` that it has made itself would cut a 64-bit feature."""
+    """The float32 `Input` that a `Sequential` makes would cut a 64-bit feature."""
     if dtypes.is_64_bit(inputs) and _reads_64_bits(model) and model._functional:
         if inputs.shape.rank == len(model.inputs[0].shape):
             model = StandIn(model, _functional=None)

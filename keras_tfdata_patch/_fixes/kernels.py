@@ -61,7 +61,7 @@ fixes("math", "rfft")(_in_floats)
 fixes("nn", "moments", "tanh_shrink")(_in_floats)
 fixes("nn", "celu", "elu", "gelu", "log_sigmoid", "softplus")(_in_floats)
 
-# The first three fill a static shape for integers, and the last refuses them.
+# For integers, `isnan` and its kin need a static shape, and `sobel_edges` raises.
 _as_float32 = _casting(
     lambda dtype: tf.float32 if dtype.is_integer or dtype.is_bool else dtype,
     "x",

@@ -60,5 +60,5 @@ def _cdist(original: Function, x: TensorLike, y: TensorLike) -> Any:
 
 @patches("keras.src.ops.math:ViewAsComplex", "call", when=context.routing)
 def _view_as_complex(original: Function, operation: Any, x: TensorLike) -> Any:
-    """As a node it multiplies a float by `1j`, which TensorFlow refuses."""
+    """In a model, this op multiplies a float by `1j`, which TensorFlow refuses."""
     return keras.ops.view_as_complex(x) if tf.is_tensor(x) else original(operation, x)

@@ -52,10 +52,11 @@ def fixed(op: Function) -> Function:
 
 def _with_defaults(fix: Function, op: Function) -> Function:
     """Gives `fix` every argument of `op` by position, so that it repeats no default."""
+    signature = inspect.signature(op)
 
     @functools.wraps(op)
     def call(*args: Any, **kwargs: Any) -> Any:
-        given = inspect.signature(op).bind(*args, **kwargs)
+        given = signature.bind(*args, **kwargs)
         given.apply_defaults()
         return fix(op, *given.args, **given.kwargs)
 
@@ -105,7 +106,7 @@ def patches(
 
 
 def on_graph_tensors(fix: Function) -> Function:
-    """Gives `fix` all arguments by name, if one is a graph tensor, as an op's fix has.
+    """Calls `fix` with all arguments by name, if any of them is a graph tensor.
 
     It is for a function that is written above the backends, and so is not routed.
     """

@@ -68,7 +68,7 @@ def split_model(original: Function, model: Model, *args: Any, **kwargs: Any) -> 
     needed=native.is_foreign,
 )
 def map_front(original: Function, steps: Any, *args: Any, **kwargs: Any) -> None:
-    """Only in an `EpochIterator` are arrays, datasets and validation data batches."""
+    """The front of a model must run on batches, and here all data has become those."""
     original(steps, *args, **kwargs)
     if (reader := _reader.value) is None:
         return

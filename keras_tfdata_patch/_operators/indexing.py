@@ -28,7 +28,7 @@ _ALL = slice(None)
     while_tracing=True,
 )
 def index(original: Function, tensor: TensorLike, *args: Any, **kwargs: Any) -> Any:
-    """Each side refuses the other's indices, and TensorFlow index arrays."""
+    """TensorFlow refuses index arrays, and each backend the tensors of the other."""
     if not isinstance(tensor, tf.Tensor | tf.Variable | tf.RaggedTensor):
         return tensors.index_native_tensor(original, tensor, *args)
     if len(args) != 1 or kwargs or not context.routing():

@@ -89,7 +89,7 @@ def decode_predictions(
 def decode_for_callbacks(
     original: Function, callbacks: Any, batch: int, logs: Any = None
 ) -> None:
-    """Callbacks would get the step's codes."""
+    """Callbacks would get the codes that a step returns in place of Python values."""
     if hasattr(callbacks.model, _CODEBOOK) and logs and "outputs" in logs:
         logs = {**logs, "outputs": _decode(callbacks.model, logs["outputs"])}
     original(callbacks, batch, logs)

@@ -19,7 +19,7 @@ from keras_tfdata_patch._resume.positions import Position
 
 @around("keras:Model", "fit")
 def fit_with_backups(original: Function, model: Model, *args: Any, **kw: Any) -> Any:
-    """A resumed run would start its epoch and its data anew, without `_Backups`."""
+    """A resumed run would start its epoch and its data anew."""
     with fitting.arguments_of_fit(original, model, args, kw) as (call, callbacks):
         with contextlib.ExitStack() as exits:
             for callback in list(callbacks):

@@ -102,7 +102,7 @@ def read_natively(
 _is_training = ThreadValue(False)
 
 
-@around("keras:Model", _older_keras.STATE_SYNC, needed=native.empties_variables)
+@around("keras:Model", STATE_SYNC, needed=native.empties_variables)
 def train(original: Function, *args: Any, **kwargs: Any) -> Any:
     """What a part of `fit` assigns must wait for the optimizer's updates.
 

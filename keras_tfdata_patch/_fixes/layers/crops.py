@@ -9,7 +9,12 @@ import tensorflow as tf
 from keras_tfdata_patch._aliases import Layer, Nest, Tensor, TensorLike
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers import box_entries, boxes
-from keras_tfdata_patch._fixes.layers.methods import fixes_method, images_of, transforms
+from keras_tfdata_patch._fixes.layers.methods import (
+    DRAW,
+    fixes_method,
+    images_of,
+    transforms,
+)
 from keras_tfdata_patch._patching import Function
 
 #: A height and a width, each an `int` or, if unknown, a tensor.
@@ -79,7 +84,7 @@ def window_of(
     return _central(size, window), window
 
 
-@fixes_method("RandomCrop", "get_random_transformation", in_data_layers=True)
+@fixes_method("RandomCrop", DRAW, in_data_layers=True)
 def _draw_start(
     _: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:

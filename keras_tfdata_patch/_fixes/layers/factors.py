@@ -13,7 +13,7 @@ _FORGET_NUMBER = ("keras.layers:RandomContrast", "keras.layers:RandomPosterizati
 
 @around(_FORGET_NUMBER, "_set_factor")
 def _keep_number(original: Function, layer: Layer, factor: Any) -> None:
-    """Keras forgets a single number."""
+    """Keras stores `factor` as a pair, and forgets that it was given one number."""
     original(layer, factor)
     vars(layer)["_tfdata_factor"] = factor
 
@@ -28,7 +28,7 @@ def _single_number(layer: Layer) -> float | None:
 
 @around(_FORGET_NUMBER, "get_config")
 def _get_config(original: Function, layer: Layer) -> dict[str, Any]:
-    """A copy would get another range."""
+    """A layer made from the config would get the pair, and so another range."""
     number = _single_number(layer)
     return original(layer) | ({} if number is None else {"factor": number})
 

@@ -11,6 +11,7 @@ from keras_tfdata_patch._compat.keras_internals import tensorflow_op
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers import boxes
 from keras_tfdata_patch._fixes.layers.methods import (
+    DRAW,
     StandIn,
     fixes_method,
     images_of,
@@ -21,10 +22,9 @@ from keras_tfdata_patch._graph_helpers import as_tensor, int32_vector, shape_of
 from keras_tfdata_patch._patching import Function
 
 _BOTH_AXES = "horizontal_and_vertical"
-_DRAW = "get_random_transformation"
 
 
-@fixes_method("RandomFlip", _DRAW, in_data_layers=True)
+@fixes_method("RandomFlip", DRAW, in_data_layers=True)
 def _draw_each_axis(
     original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
@@ -135,7 +135,7 @@ def transforms_of(layer: Layer, transformation: Any) -> tuple[list[Tensor], list
     return matrices, size
 
 
-@fixes_method("RandomPerspective", _DRAW, like_eager=True)
+@fixes_method("RandomPerspective", DRAW, like_eager=True)
 def _perspective_corners(
     original: Function, layer: Layer, data: Nest, training: Any = True, seed: Any = None
 ) -> Any:
@@ -153,9 +153,9 @@ def _perspective_corners(
     return transformation | {"input_shape": shape}
 
 
-@fixes_method("RandomElasticTransform", _DRAW, like_eager=True)
+@fixes_method("RandomElasticTransform", DRAW, like_eager=True)
 def _draw_one_field(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
-    """Keras hands on its generator, from which masks would get another distortion."""
+    """Keras passes a generator on, so masks would draw another distortion."""
     drawn = original(layer, *args, **kwargs)
     if drawn and isinstance(drawn["seed"], keras.random.SeedGenerator):
         drawn["seed"] = drawn["seed"].next()
@@ -183,7 +183,7 @@ def _distort(layer: Layer, x: Tensor, transformation: Any, interpolation: str) -
 
 @transforms("RandomElasticTransform", "images", at_inference=True, like_eager=True)
 def _distort_images(layer: Layer, images: TensorLike, drawn: Any, training: Any) -> Any:
-    """Keras takes its strength from the static shape."""
+    """Keras takes the strength of the distortion from the static shape."""
     images = tf.cast(as_tensor(images), layer.compute_dtype)
     if not training or drawn is None:
         return images

@@ -1,4 +1,4 @@
-"""What the fixes of layers' methods are written with."""
+"""Decorators and helpers for fixing the methods of Keras's layers."""
 
 import functools
 import inspect
@@ -12,6 +12,9 @@ from keras_tfdata_patch._dispatch import context
 from keras_tfdata_patch._fixes.registry import note_mend, patches
 from keras_tfdata_patch._graph_helpers import arguments_of
 from keras_tfdata_patch._patching import Decorator, Function, reason_of
+
+#: The method in which an image layer draws its transformation.
+DRAW = "get_random_transformation"
 
 
 class StandIn:
@@ -63,6 +66,8 @@ def fixes_method(
     options = {"needed": bool(names), "while_tracing": not in_data_layers} | options
 
     def register(fix: Function) -> Function:
+        fault = reason_of(fix)
+
         @patches(owners, method, when=None, **options)
         @functools.wraps(fix)
         def call(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
@@ -71,7 +76,7 @@ def fixes_method(
             if not (is_native_use or context.in_non_native_graph()):
                 return original(layer, *args, **kwargs)
             if not like_eager:
-                note_mend(layer.__class__.__name__, reason_of(fix))
+                note_mend(layer.__class__.__name__, fault)
             return fix(original, layer, *args, **kwargs)
 
         return fix

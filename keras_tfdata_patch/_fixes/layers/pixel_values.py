@@ -10,6 +10,7 @@ from keras_tfdata_patch._fixes import internals
 from keras_tfdata_patch._fixes.images import layout
 from keras_tfdata_patch._fixes.layers.factors import with_documented_range
 from keras_tfdata_patch._fixes.layers.methods import (
+    DRAW,
     StandIn,
     fixes_method,
     images_of,
@@ -20,7 +21,6 @@ from keras_tfdata_patch._native import native
 from keras_tfdata_patch._patching import Function
 
 _CLAHE = "ContrastLimitedAdaptiveHistogramEqualization"
-_DRAW = "get_random_transformation"
 
 
 def _rescale(x: Tensor, source: Any, target: Any) -> Tensor:
@@ -78,7 +78,7 @@ def _equalize(original: Function, layer: Layer, images: Any, *_: Any, **__: Any)
 def _with_channels_last(
     original: Function, layer: Layer, images: TensorLike, *args: Any, **kwargs: Any
 ) -> Any:
-    """With channels first, it stretches each column and not each channel."""
+    """With channels first, Keras stretches each column and not each channel."""
     if layer.data_format == "channels_last":
         return original(layer, images, *args, **kwargs)
     outputs = original(layer, keras.ops.moveaxis(images, -3, -1), *args, **kwargs)
@@ -117,9 +117,9 @@ def _invert(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
     return original(from_zero, *args, **kwargs)
 
 
-@fixes_method("Solarization", _DRAW, in_data_layers=True)
+@fixes_method("Solarization", DRAW, in_data_layers=True)
 def _draw_levels(original: Function, layer: Layer, *args: Any, **kwargs: Any) -> Any:
-    """Keras scales the upper ends of its factors to 255, but not the lower ones."""
+    """Keras scales the upper ends of the factors to 255, but not the lower ones."""
     if not (layer.addition_factor[0] or layer.threshold_factor[0]):
         return original(layer, *args, **kwargs)
     whole = StandIn(layer, addition_factor=(0, 1), threshold_factor=(0, 1))
@@ -131,11 +131,11 @@ def _draw_levels(original: Function, layer: Layer, *args: Any, **kwargs: Any) ->
     return drawn
 
 
-@fixes_method("RandomGrayscale", _DRAW, like_eager=True, in_data_layers=True)
+@fixes_method("RandomGrayscale", DRAW, like_eager=True, in_data_layers=True)
 def _draw_for_images(
     original: Function, layer: Layer, data: Nest, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Keras refuses a sample."""
+    """Keras takes only images here, and refuses a dictionary that holds them."""
     return original(layer, images_of(data), *args, **kwargs)
 
 

@@ -40,7 +40,7 @@ def _annotations(value: Nest) -> Iterator[TensorLike]:
 def _spare_annotations(
     original: Function, call: Function, layer: Layer, args: Any, kwargs: Any
 ) -> Any:
-    """Only the call knows which arguments are annotations, and must not be cast."""
+    """Annotations must not be cast, and only the call shows which those are."""
     names = inspect.signature(layer.call).parameters
     arguments = dict(zip(names, args, strict=False)) | kwargs
     # A parameter named `images` does not make a sample of the other arguments.

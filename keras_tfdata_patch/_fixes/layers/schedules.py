@@ -34,7 +34,7 @@ def _add_noise(
 def _explain_variable(
     original: Function, call: Function, layer: Layer, args: Any, kwargs: Any
 ) -> Any:
-    """Other layers that are given a variable fail without a cure."""
+    """Most layers fail on a setting that is a variable, and name no way out."""
     try:
         return original(call, layer, args, kwargs)
     except Exception as error:

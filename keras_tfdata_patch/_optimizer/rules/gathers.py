@@ -38,6 +38,7 @@ def check_then_gather(node: Node, editor: Editor) -> Outcome:
 
 
 def _gather(params: Tensor, indices: Tensor, axis: int, batch_dims: int) -> Tensor:
+    """Gathers once TensorFlow has checked the smallest and the largest index."""
     extremes = tf.stack([tf.reduce_min(indices), tf.reduce_max(indices)])
     nothing = tf.gather(tf.zeros((params.shape[axis], 1), tf.uint8), fence(extremes))
     checked = indices + tf.cast(nothing[0, 0], indices.dtype)
